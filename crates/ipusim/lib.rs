@@ -1,0 +1,1 @@
+//! A tile-accurate simulator of Graphcore's IPU.

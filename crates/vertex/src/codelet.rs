@@ -1,0 +1,176 @@
+//! The trait that a codelet implements, and how a graph file finds one by name.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Field, FieldId, Shape, Vertex};
+
+/// A kernel: its fields, what it computes, and what that costs.
+pub trait Codelet: Send + Sync {
+    /// Its name and fields. Called once for each graph.
+    fn signature(&self) -> Signature;
+
+    /// Refuses, with the reason, sizes or state that `cycles` or `compute` could not handle.
+    /// Types, and how many runs each field has, are checked already.
+    fn check(&self, shape: &Shape) -> Result<(), String> {
+        let _ = shape;
+        Ok(())
+    }
+
+    /// The cost of one vertex, in the unit of its [`Kind`]; `None` if the graph has to give it.
+    fn cycles(&self, shape: &Shape) -> Option<u64>;
+
+    /// Computes one vertex's outputs.
+    fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault>;
+}
+
+/// Which of a tile's threads run a vertex.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Kind {
+    /// One worker. Its cost is in worker cycles: the times that the worker issues.
+    Worker,
+    /// Every worker, and `compute` is called for each. Its cost is in tile cycles.
+    MultiWorker,
+    /// The supervisor, which shares the work among the workers itself, so `compute` is called
+    /// once. Its cost is in tile cycles.
+    Supervisor,
+}
+
+/// The name, kind and fields of a codelet.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Signature {
+    /// The name with its arguments, as in `Cast<f32, f16>`. Codelets of one name are the same.
+    pub name: String,
+    /// Which threads run it.
+    pub kind: Kind,
+    /// Its fields, in the order of their [`FieldId`]s.
+    pub fields: Vec<Field>,
+    /// An estimate of the size of its code on a tile.
+    pub code_bytes: u32,
+}
+
+impl Signature {
+    /// A signature with the code size of a short loop.
+    pub fn new(name: impl Into<String>, kind: Kind, fields: impl Into<Vec<Field>>) -> Self {
+        // The vertex code of a tiny program in Graphcore's TensorFlow user guide.
+        const SHORT_LOOP_BYTES: u32 = 140;
+        Self { name: name.into(), kind, fields: fields.into(), code_bytes: SHORT_LOOP_BYTES }
+    }
+
+    /// Sets the estimate of its code size.
+    #[must_use]
+    pub fn code_bytes(self, code_bytes: u32) -> Self {
+        Self { code_bytes, ..self }
+    }
+
+    /// The field of this name.
+    pub fn field(&self, name: &str) -> Option<FieldId> {
+        self.fields.iter().position(|field| field.name == name).map(|index| FieldId(index as u16))
+    }
+}
+
+/// Why a vertex could not finish.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// An index that was read from a tensor is outside what it indexes.
+    IndexOutOfRange {
+        /// The index.
+        index: i64,
+        /// The number of entries that it may pick from.
+        len: u64,
+    },
+    /// Any other reason.
+    Failed(String),
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::IndexOutOfRange { index, len } => write!(f, "index {index} is outside 0..{len}"),
+            Self::Failed(reason) => f.write_str(reason),
+        }
+    }
+}
+
+impl std::error::Error for Fault {}
+
+type Instantiate = dyn Fn(&[&str]) -> Result<Arc<dyn Codelet>, String> + Send + Sync;
+
+/// The codelets of one name, told apart by the arguments in angle brackets.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Family {
+    /// The name without arguments.
+    pub name: String,
+    /// What it computes, in a sentence or two.
+    pub summary: String,
+    /// What each argument means, with an example of it.
+    pub parameters: Vec<(String, String)>,
+    /// Its cycle formula, and where that comes from.
+    pub cost: String,
+    instantiate: Arc<Instantiate>,
+}
+
+impl Family {
+    /// A family whose `instantiate` is given one argument for each parameter, and says what is
+    /// wrong with them if it has no such member.
+    pub fn new(
+        name: impl Into<String>,
+        summary: impl Into<String>,
+        instantiate: impl Fn(&[&str]) -> Result<Arc<dyn Codelet>, String> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            summary: summary.into(),
+            parameters: Vec::new(),
+            cost: String::new(),
+            instantiate: Arc::new(instantiate),
+        }
+    }
+
+    /// Adds a parameter. The examples together must name a member.
+    #[must_use]
+    pub fn parameter(mut self, meaning: &str, example: &str) -> Self {
+        self.parameters.push((meaning.to_owned(), example.to_owned()));
+        self
+    }
+
+    /// Describes its cost.
+    #[must_use]
+    pub fn cost(self, cost: impl Into<String>) -> Self {
+        Self { cost: cost.into(), ..self }
+    }
+
+    /// The name with its parameters, as in `Cast<from, to>`.
+    pub fn pattern(&self) -> String {
+        let meanings: Vec<&str> = self.parameters.iter().map(|(meaning, _)| &**meaning).collect();
+        if meanings.is_empty() {
+            self.name.clone()
+        } else {
+            format!("{}<{}>", self.name, meanings.join(", "))
+        }
+    }
+
+    /// The member with these arguments.
+    pub fn member(&self, arguments: &[&str]) -> Result<Arc<dyn Codelet>, String> {
+        if arguments.len() != self.parameters.len() {
+            let (wanted, given) = (self.parameters.len(), arguments.len());
+            return Err(format!("`{}` takes {wanted} arguments, not {given}", self.pattern()));
+        }
+        (self.instantiate)(arguments)
+    }
+
+    /// The member that the parameters' examples name.
+    pub fn example(&self) -> Result<Arc<dyn Codelet>, String> {
+        self.member(&self.parameters.iter().map(|(_, example)| &**example).collect::<Vec<_>>())
+    }
+}
+
+impl fmt::Debug for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.pattern())
+    }
+}

@@ -1,0 +1,61 @@
+//! What the author of a codelet sees: element types, fields, values and cycles.
+//!
+//! A [`Codelet`] is a kernel; a [`Vertex`] is one use of it on one tile. The built-in codelets
+//! use exactly this interface.
+//!
+//! ```
+//! use ipusim_vertex::{
+//!     Codelet, DType, Fault, Field, Harness, Kind, Shape, Signature, Vertex, field_ids,
+//! };
+//!
+//! struct Gain;
+//! field_ids!(DATA, GAIN);
+//!
+//! impl Codelet for Gain {
+//!     fn signature(&self) -> Signature {
+//!         let data = Field::in_out("data", DType::F32);
+//!         Signature::new("Gain", Kind::Worker, [data, Field::state("gain", DType::F32)])
+//!     }
+//!
+//!     fn cycles(&self, shape: &Shape) -> Option<u64> {
+//!         Some(4 + shape.total(DATA).div_ceil(2))
+//!     }
+//!
+//!     fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
+//!         let gain: f32 = vertex.state(GAIN);
+//!         vertex.output(DATA, 0).into_slice::<f32>().iter_mut().for_each(|x| *x *= gain);
+//!         Ok(())
+//!     }
+//! }
+//!
+//! let mut harness = Harness::new(&Gain).vector("data", &[1.0f32, 2.0]).state("gain", &[3.0f32]);
+//! harness.run().unwrap();
+//! assert_eq!(harness.read::<f32>("data", 0), [3.0, 6.0]);
+//! assert_eq!(harness.cycles(), Some(5));
+//! ```
+//!
+//! Invariant: depends on `half` alone, and knows nothing of graphs, tiles or files.
+
+mod codelet;
+mod convert;
+mod dtype;
+mod element;
+mod field;
+mod harness;
+mod rounding;
+mod shape;
+mod vector;
+mod vertex;
+
+pub use half::f16;
+
+pub use codelet::{Codelet, Family, Fault, Kind, Signature};
+pub use convert::widen;
+pub use dtype::DType;
+pub use element::{Element, Elements};
+pub use field::{Field, FieldId, Form, Role};
+pub use harness::Harness;
+pub use rounding::{F16Overflow, Rounding};
+pub use shape::{Extent, FieldRange, Shape};
+pub use vector::{Vector, VectorMut};
+pub use vertex::{Outcome, Vertex};

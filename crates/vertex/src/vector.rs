@@ -1,0 +1,165 @@
+//! Borrowed runs of elements whose type is known at run time.
+
+use std::ops::Range;
+
+use half::f16;
+
+use crate::element::{bytes_of, cast, cast_mut};
+use crate::{DType, Element, Rounding, widen, with_element};
+
+/// Contiguous elements to read.
+#[derive(Clone, Copy, Debug)]
+pub struct Vector<'a> {
+    dtype: DType,
+    bytes: &'a [u8],
+}
+
+impl<'a> Vector<'a> {
+    /// Borrows `values`.
+    pub fn new<T: Element>(values: &'a [T]) -> Self {
+        Self { dtype: T::DTYPE, bytes: bytes_of(values) }
+    }
+
+    /// Elements in the host's byte order. Reading them as values panics if they are misaligned.
+    pub fn from_bytes(dtype: DType, bytes: &'a [u8]) -> Self {
+        Self { dtype, bytes }
+    }
+
+    /// The type of the elements.
+    pub fn dtype(self) -> DType {
+        self.dtype
+    }
+
+    /// The number of elements.
+    pub fn len(self) -> usize {
+        self.bytes.len() / self.dtype.size() as usize
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// The elements' bytes.
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The elements.
+    ///
+    /// # Panics
+    /// If they are not of type `T`.
+    pub fn as_slice<T: Element>(self) -> &'a [T] {
+        assert_eq!(self.dtype, T::DTYPE, "the elements have another type");
+        cast(self.bytes)
+    }
+
+    /// The elements in `range`.
+    pub fn part(self, range: Range<usize>) -> Self {
+        let size = self.dtype.size() as usize;
+        Self { dtype: self.dtype, bytes: &self.bytes[range.start * size..range.end * size] }
+    }
+
+    /// The elements as f32: themselves if they are, else converted into the front of `buffer`.
+    pub fn as_f32<'b>(self, buffer: &'b mut [f32]) -> &'b [f32]
+    where
+        'a: 'b,
+    {
+        if self.dtype == DType::F32 {
+            return self.as_slice();
+        }
+        let buffer = &mut buffer[..self.len()];
+        self.read_f32(buffer);
+        buffer
+    }
+
+    /// Converts the elements into `to`, which has their length.
+    pub fn read_f32(self, to: &mut [f32]) {
+        assert_eq!(self.len(), to.len());
+        match self.dtype {
+            DType::F32 => to.copy_from_slice(self.as_slice()),
+            DType::F16 => widen(self.as_slice(), to),
+            dtype => with_element!(dtype, T => {
+                let from = self.as_slice::<T>();
+                to.iter_mut().zip(from).for_each(|(to, from)| *to = from.to_f64() as f32);
+            }),
+        }
+    }
+
+    /// The elements, each exactly.
+    pub fn to_f64(self) -> Vec<f64> {
+        with_element!(self.dtype, T => self.as_slice::<T>().iter().map(|x| x.to_f64()).collect())
+    }
+
+    /// Whether no element is infinite or NaN.
+    pub fn is_finite(self) -> bool {
+        // Folds, unlike `all`, become vector instructions.
+        match self.dtype {
+            DType::F32 => self.as_slice::<f32>().iter().fold(true, |all, x| all & x.is_finite()),
+            DType::F16 => self.as_slice::<f16>().iter().fold(true, |all, x| all & x.is_finite()),
+            _ => true,
+        }
+    }
+}
+
+/// Contiguous elements to write.
+#[derive(Debug)]
+pub struct VectorMut<'a> {
+    dtype: DType,
+    bytes: &'a mut [u8],
+}
+
+impl<'a> VectorMut<'a> {
+    /// Elements in the host's byte order. Using them as values panics if they are misaligned.
+    pub fn from_bytes(dtype: DType, bytes: &'a mut [u8]) -> Self {
+        Self { dtype, bytes }
+    }
+
+    /// The elements as they stand.
+    pub fn as_vector(&self) -> Vector<'_> {
+        Vector::from_bytes(self.dtype, self.bytes)
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.as_vector().len()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// The elements' bytes.
+    pub fn into_bytes(self) -> &'a mut [u8] {
+        self.bytes
+    }
+
+    /// The elements.
+    ///
+    /// # Panics
+    /// If they are not of type `T`.
+    pub fn into_slice<T: Element>(self) -> &'a mut [T] {
+        assert_eq!(self.dtype, T::DTYPE, "the elements have another type");
+        cast_mut(self.bytes)
+    }
+
+    /// The elements in `range`.
+    pub fn part(&mut self, range: Range<usize>) -> VectorMut<'_> {
+        let size = self.dtype.size() as usize;
+        VectorMut::from_bytes(self.dtype, &mut self.bytes[range.start * size..range.end * size])
+    }
+
+    /// Stores `from`, which has their length: rounded for f16, cut towards zero for integers.
+    pub fn write_f32(self, from: &[f32], rounding: &mut Rounding) {
+        assert_eq!(self.len(), from.len());
+        match self.dtype {
+            DType::F32 => self.into_slice().copy_from_slice(from),
+            DType::F16 => rounding.narrow(from, self.into_slice()),
+            dtype => with_element!(dtype, T => {
+                let to = self.into_slice::<T>();
+                to.iter_mut().zip(from).for_each(|(to, &from)| *to = T::from_f64(from.into()));
+            }),
+        }
+    }
+}
