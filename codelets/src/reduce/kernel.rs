@@ -8,8 +8,9 @@ use std::ops::Range;
 
 use ipusim_vertex::{DType, Rounding, Vector, Vertex};
 
+use super::strips::{self, AsTheyAre};
 use super::{F16_ACCUMULATOR, OUT, Operation, PARTIALS, SCALE, Spec, accumulator_width};
-use crate::block::{BLOCK, Wide, blocks, vectorised};
+use crate::block::{BLOCK, Wide, blocks};
 
 /// The outputs that are worked on together.
 const COLUMNS: usize = 256;
@@ -27,6 +28,11 @@ pub(super) trait Accumulator: Wide {
     fn scaled(self, operation: Operation, scale: f32) -> Self;
 
     fn rounded_to_f16(self, rounding: &mut Rounding) -> Self;
+
+    /// Takes `rows` in where they are stored, if the host can, and tells whether it did.
+    fn take_in_place(_: Operation, _running: &mut [Self], _: Rows) -> bool {
+        false
+    }
 }
 
 impl Accumulator for f32 {
@@ -53,6 +59,20 @@ impl Accumulator for f32 {
 
     fn rounded_to_f16(self, rounding: &mut Rounding) -> Self {
         rounding.to_f16(self).to_f32()
+    }
+
+    fn take_in_place(operation: Operation, running: &mut [Self], rows: Rows) -> bool {
+        let Rows { elements, count, stride } = rows;
+        if elements.dtype() == DType::F32 {
+            strips::take(AsTheyAre, operation, running, (elements.as_slice(), count, stride));
+            return true;
+        }
+        #[cfg(target_arch = "x86_64")]
+        if let Some(f16c) = strips::f16c::F16c::detect() {
+            strips::take(f16c, operation, running, (elements.as_slice(), count, stride));
+            return true;
+        }
+        false
     }
 }
 
@@ -177,29 +197,29 @@ impl<T: Accumulator> Reducer<T> {
             if operation == Operation::LogAdd { 1 } else { accumulator_width(input) as usize };
         let mut lanes = [self.identity; accumulator_width(DType::F16) as usize];
         let lanes = &mut lanes[..width];
-        let fold = Fold { operation, f16_accumulator: self.f16_accumulator };
-        for range in blocks(run.len(), BLOCK) {
-            let block = T::load(run.part(range), &mut self.buffer);
-            let (rows, tail) = block.split_at(block.len() - block.len() % width);
-            fold.rows(lanes, rows, rows.len() / width, width, rounding);
-            lanes.iter_mut().zip(tail).for_each(|(lane, &x)| *lane = fold.step(*lane, x, rounding));
-        }
-        let merge = Fold { operation: operation.on_partials(), ..fold };
+        let rows = Rows::dense(run, width);
+        self.take_rows(lanes, rows, 0, rounding);
+        let tail = run.part(rows.count * width..run.len());
+        self.take_rows(&mut lanes[..tail.len()], Rows::dense(tail, tail.len()), 0, rounding);
+        let merge =
+            Fold { operation: operation.on_partials(), f16_accumulator: self.f16_accumulator };
         lanes[1..].iter().fold(lanes[0], |result, &lane| merge.step(result, lane, rounding))
     }
 
     /// Takes into `results` as many columns of `rows`, from column `first`.
     fn take_rows(&mut self, results: &mut [T], rows: Rows, first: usize, rounding: &mut Rounding) {
         let Rows { elements, count, stride } = rows;
-        let width = results.len();
-        let together = if count <= 1 || elements.dtype() == DType::F32 {
-            count.max(1)
-        } else if stride - width <= SHORT_GAP {
-            (BLOCK - width) / stride + 1
-        } else {
-            1
-        };
+        if count == 0 {
+            return;
+        }
         let fold = Fold { operation: self.spec.operation, f16_accumulator: self.f16_accumulator };
+        let from_first = Rows { elements: elements.part(first..elements.len()), ..rows };
+        if fold.is_fast() && T::take_in_place(fold.operation, results, from_first) {
+            return;
+        }
+        let width = results.len();
+        let is_close = (width..=width + SHORT_GAP).contains(&stride);
+        let together = if is_close { (BLOCK - width) / stride + 1 } else { 1 };
         for rows in blocks(count, together) {
             let span = first + rows.start * stride..first + (rows.end - 1) * stride + width;
             let block = T::load(elements.part(span), &mut self.buffer);
@@ -246,23 +266,15 @@ impl Fold {
         stride: usize,
         rounding: &mut Rounding,
     ) {
-        macro_rules! in_registers {
-            ($operation:ident) => {
-                vectorised(
-                    #[inline(always)]
-                    || in_strips(Operation::$operation, running, block, rows, stride),
-                )
-            };
+        if self.is_fast() {
+            strips::take(AsTheyAre, self.operation, running, (block, rows, stride));
+        } else {
+            self.plainly(running, block, rows, stride, rounding);
         }
-        match self.operation {
-            _ if self.f16_accumulator => self.plainly(running, block, rows, stride, rounding),
-            Operation::LogAdd => self.plainly(running, block, rows, stride, rounding),
-            Operation::Add => in_registers!(Add),
-            Operation::SquareAdd => in_registers!(SquareAdd),
-            Operation::Mul => in_registers!(Mul),
-            Operation::Min | Operation::LogicalAnd => in_registers!(Min),
-            Operation::Max | Operation::LogicalOr => in_registers!(Max),
-        }
+    }
+
+    fn is_fast(self) -> bool {
+        !self.f16_accumulator && self.operation != Operation::LogAdd
     }
 
     fn plainly<T: Accumulator>(
@@ -281,48 +293,6 @@ impl Fold {
     }
 }
 
-/// Cuts the columns into strips, the widest first, whose running values stay in registers.
-#[inline(always)]
-fn in_strips<T: Accumulator>(
-    operation: Operation,
-    running: &mut [T],
-    block: &[T],
-    rows: usize,
-    stride: usize,
-) {
-    if rows == 0 {
-        return;
-    }
-    let left = strips::<T, 32>(operation, (running, block), rows, stride);
-    let left = strips::<T, 16>(operation, left, rows, stride);
-    let left = strips::<T, 8>(operation, left, rows, stride);
-    let left = strips::<T, 4>(operation, left, rows, stride);
-    strips::<T, 1>(operation, left, rows, stride);
-}
-
-/// Does as many strips of `WIDTH` columns as fit, and returns the columns that are left.
-#[inline(always)]
-fn strips<'a, T: Accumulator, const WIDTH: usize>(
-    operation: Operation,
-    (running, mut block): (&'a mut [T], &'a [T]),
-    rows: usize,
-    stride: usize,
-) -> (&'a mut [T], &'a [T]) {
-    let (strips, left) = running.as_chunks_mut::<WIDTH>();
-    for strip in strips {
-        let mut registers = *strip;
-        for row in 0..rows {
-            let values = &block[row * stride..][..WIDTH];
-            for column in 0..WIDTH {
-                registers[column] = registers[column].step(operation, values[column]);
-            }
-        }
-        *strip = registers;
-        block = &block[WIDTH..];
-    }
-    (left, block)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -332,15 +302,19 @@ mod tests {
     fn strips_have_the_bits_of_the_plain_loop() {
         let mut random = Random::new(3);
         for _ in 0..200 {
-            let fold =
-                Fold { operation: random.pick(&Operation::ALL[..6]), f16_accumulator: false };
-            let (columns, rows) = (1 + random.below(100), random.below(20));
+            let (operation, input) =
+                (random.pick(&Operation::ALL[..6]), random.pick(&[DType::F16, DType::F32]));
+            let (columns, count) = (1 + random.below(100), random.below(20));
             let stride = columns + random.below(3);
-            let block = random.elements(DType::F32, rows * stride, -2.0, 2.0);
-            let (block, rounding) = (block.as_vector().as_slice(), &mut Rounding::default());
+            let block = random.elements(input, count * stride, -2.0, 2.0);
+            let (elements, rounding) = (block.as_vector(), &mut Rounding::default());
             let (mut fast, mut plain) = (vec![0.5f32; columns], vec![0.5; columns]);
-            fold.rows(&mut fast, block, rows, stride, rounding);
-            fold.plainly(&mut plain, block, rows, stride, rounding);
+            let mut reducer =
+                Reducer::plain(Spec { operation, input, output: input, update: false });
+            reducer.take_rows(&mut fast, Rows { elements, count, stride }, 0, rounding);
+            let floats: Vec<f32> = elements.to_f64().iter().map(|&x| x as f32).collect();
+            let fold = Fold { operation, f16_accumulator: false };
+            fold.plainly(&mut plain, &floats, count, stride, rounding);
             assert_eq!(Vector::new(&fast).as_bytes(), Vector::new(&plain).as_bytes());
         }
     }

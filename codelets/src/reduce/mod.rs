@@ -14,6 +14,7 @@ pub mod strided;
 mod kernel;
 mod operation;
 mod spec;
+mod strips;
 #[cfg(test)]
 mod tests;
 
