@@ -1,0 +1,50 @@
+//! The time that moving data takes.
+
+use crate::{Bytes, Cycles, Machine};
+
+impl Machine {
+    /// The time for one tile to send or to receive `payload`, once data flows.
+    pub fn exchange_time(&self, payload: Bytes) -> Cycles {
+        Cycles(payload.0.div_ceil(self.exchange_bytes_per_cycle().0))
+    }
+
+    /// The time for a stream copy between one chip and the host.
+    pub fn host_time(&self, payload: Bytes) -> Cycles {
+        self.host_latency_cycles() + self.cycles_in(payload.0 as f64 / self.host_bytes_per_second())
+    }
+
+    /// The time for one chip to send or to receive `payload` over links `hops` long.
+    pub fn link_time(&self, payload: Bytes, hops: u32) -> Cycles {
+        let further_hops = f64::from(hops.saturating_sub(1));
+        let latency = self.link_latency_seconds() + further_hops * self.link_hop_seconds();
+        self.cycles_in(latency + payload.0 as f64 / self.link_bytes_per_second())
+    }
+
+    /// The links between two chips. They form a ladder: chips 2k and 2k + 1 are one rung.
+    pub fn hops(&self, from_ipu: u32, to_ipu: u32) -> u32 {
+        (from_ipu / 2).abs_diff(to_ipu / 2) + u32::from(from_ipu % 2 != to_ipu % 2)
+    }
+
+    /// How long `cycles` last.
+    pub fn seconds(&self, cycles: Cycles) -> f64 {
+        cycles.0 as f64 / self.clock_hz()
+    }
+
+    fn cycles_in(&self, seconds: f64) -> Cycles {
+        Cycles((seconds * self.clock_hz()).ceil() as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Graphcore's tutorials stream 40,044,000 bytes on both generations of their model.
+    #[test]
+    fn host_streams_take_the_published_time() {
+        for (name, published) in [("gc2", 8_184_787.0), ("gc200", 6_663_550.8)] {
+            let ours = Machine::named(name).unwrap().host_time(Bytes(40_044_000));
+            assert!((ours.0 as f64 / published - 1.0).abs() < 0.002, "{name}: {ours}");
+        }
+    }
+}
