@@ -1,0 +1,206 @@
+//! Where a tensor's elements are kept.
+
+mod paint;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use crate::boxes::{Boxes, contains};
+use crate::digits::{Digits, PerAxis};
+use crate::tree::Tree;
+use crate::{Piece, TileId};
+
+pub use paint::LayoutError;
+
+/// A map from each row-major index of a tensor to a tile and a *slot*: its offset, in elements,
+/// in the tensor's block of memory on that tile. It is a set of boxes, each affine.
+#[derive(Debug)]
+pub struct Layout {
+    len: u64,
+    digits: Digits,
+    /// In rising order if their rank is one.
+    boxes: Boxes,
+    /// For each box, its tile and the slot that the coordinates (0, 0, …) would have.
+    homes: Vec<(TileId, i64)>,
+    /// For each box, how far each axis moves the slot.
+    strides: Vec<i64>,
+    blocks: Vec<(TileId, u64)>,
+    tree: OnceLock<Tree>,
+}
+
+impl Layout {
+    /// Consecutive runs of the tensor, of the given lengths, each after what its tile has already.
+    pub fn from_runs(runs: impl IntoIterator<Item = (TileId, u64)>) -> Self {
+        let mut next = 0;
+        let runs = runs.into_iter().filter(|&(_, len)| len > 0);
+        let pieces = runs.map(|(tile, len)| {
+            next += len as i64;
+            (tile, Piece::run([0, next - len as i64], len as i64))
+        });
+        Self::packed(pieces.collect())
+    }
+
+    /// Pieces that map (order, index) and name each index once. A tile keeps its pieces one after
+    /// another as they are given, each without gaps, with its loops nested as its order track has them.
+    pub fn packed(mut pieces: Vec<(TileId, Piece)>) -> Self {
+        pieces.sort_by_key(|&(tile, _)| tile);
+        for on_tile in pieces.chunk_by_mut(|a, b| a.0 == b.0) {
+            let mut slot = 0;
+            for (_, piece) in on_tile {
+                *piece = piece.clone().sorted_by(0);
+                piece.base[0] = slot;
+                let mut step = 1;
+                for dim in piece.dims.iter_mut().rev() {
+                    dim.step[0] = step;
+                    step *= dim.len;
+                }
+                slot += step;
+            }
+        }
+        Self::from_pieces(pieces)
+    }
+
+    /// Pieces that map (slot, index), and name each index once and each slot of a tile at most once.
+    pub fn from_pieces(pieces: Vec<(TileId, Piece)>) -> Self {
+        let mut pieces: Vec<_> =
+            pieces.into_iter().map(|(tile, piece)| (tile, piece.sorted_by(1))).collect();
+        let digits = Digits::fitting(pieces.iter().map(|(_, piece)| piece), 1);
+        if digits.rank() == 1 {
+            pieces.sort_unstable_by_key(|(_, piece)| piece.base[1]);
+        }
+        let mut blocks: Vec<(TileId, u64)> =
+            pieces.iter().map(|(tile, piece)| (*tile, piece.bounds(0).end as u64)).collect();
+        blocks.sort_unstable_by_key(|&(tile, slots)| (tile, std::cmp::Reverse(slots)));
+        blocks.dedup_by_key(|&mut (tile, _)| tile);
+        let len = pieces.iter().map(|(_, piece)| piece.count() as u64).sum();
+
+        let (mut boxes, mut homes, mut strides) =
+            (Boxes::empty(digits.rank(), 0), Vec::new(), Vec::new());
+        for (tile, piece) in pieces {
+            digits.boxes(piece, 1, &mut |part| {
+                let sides = digits.bounds(&part, 1);
+                let mut steps = PerAxis::from_elem(0, digits.rank());
+                part.dims.iter().for_each(|dim| steps[digits.axis_of(dim.step[1]).0] = dim.step[0]);
+                let corner: i64 =
+                    sides.iter().zip(&steps).map(|(side, step)| side.start * step).sum();
+                boxes.push(&sides);
+                homes.push((tile, part.base[0] - corner));
+                strides.extend(steps);
+            });
+        }
+        Self { len, digits, boxes, homes, strides, blocks, tree: OnceLock::new() }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The tiles that hold elements, in order, each with its number of slots.
+    pub fn blocks(&self) -> &[(TileId, u64)] {
+        &self.blocks
+    }
+
+    /// The number of slots on a tile.
+    pub fn slots_on(&self, tile: TileId) -> u64 {
+        let block = self.blocks.binary_search_by_key(&tile, |&(tile, _)| tile);
+        block.map_or(0, |block| self.blocks[block].1)
+    }
+
+    /// The whole map, as pieces of (index, slot).
+    pub fn pieces(&self) -> impl ExactSizeIterator<Item = (TileId, Piece)> {
+        (0..self.boxes.len()).map(|index| {
+            let (tile, origin) = self.homes[index];
+            let mut piece = Piece::point([0, origin]);
+            for (axis, side) in self.boxes.get(index).iter().enumerate() {
+                let step = [self.digits.place(axis), self.strides_of(index)[axis]];
+                piece.base = [0, 1].map(|track| piece.base[track] + side.start * step[track]);
+                piece = piece.with_dim(side.end - side.start, step);
+            }
+            (tile, piece)
+        })
+    }
+
+    /// Cuts a piece of (anything, index) into pieces of (the same, slot), each on one tile.
+    pub fn locate(&self, piece: Piece, emit: &mut dyn FnMut(TileId, Piece)) {
+        self.digits.align(piece, 1, &mut |part| {
+            if self.digits.rank() == 1 {
+                return self.locate_in_runs(part, emit);
+            }
+            let bounds = self.digits.bounds(&part, 1);
+            let tree = self.tree.get_or_init(|| Tree::new(&self.boxes));
+            tree.search(&self.boxes, &bounds, &mut |index| {
+                self.clip_to_box(part.clone(), index, &bounds, 0, emit);
+            });
+        });
+    }
+
+    /// The index of the element in a slot, if one is there. Slow: it is for messages.
+    pub fn index_at(&self, tile: TileId, slot: i64) -> Option<u64> {
+        let mut found = None;
+        for (_, piece) in self.pieces().filter(|&(home, _)| home == tile) {
+            piece.clip(1, slot..slot + 1, &mut |point| found = Some(point.base[0] as u64));
+        }
+        found
+    }
+
+    fn locate_in_runs(&self, piece: Piece, emit: &mut dyn FnMut(TileId, Piece)) {
+        let bounds = piece.bounds(1);
+        let runs = self.boxes.touching_sorted(&bounds);
+        // Rows that lie far apart span many runs that they do not touch.
+        if let Some(outer) = piece.outermost(1, |_| true) {
+            let (rows, stride) = (piece.dims[outer].len, piece.dims[outer].step[1]);
+            if rows < runs.len() as i64 && rows * stride >= bounds.end - bounds.start {
+                return (0..rows)
+                    .for_each(|row| self.locate_in_runs(piece.slice(outer, row..row + 1), emit));
+            }
+        }
+        let bounds = [bounds];
+        runs.for_each(|index| self.clip_to_box(piece.clone(), index, &bounds, 0, emit));
+    }
+
+    /// Emits what lies in one box of an aligned `piece`, which is within `bounds` and needs no
+    /// more clipping on the axes before `from`.
+    fn clip_to_box(
+        &self,
+        mut piece: Piece,
+        index: usize,
+        bounds: &[Range<i64>],
+        from: usize,
+        emit: &mut dyn FnMut(TileId, Piece),
+    ) {
+        let sides = self.boxes.get(index);
+        let Some(axis) = (from..sides.len()).find(|&axis| !contains(&sides[axis], &bounds[axis]))
+        else {
+            let (tile, origin) = self.homes[index];
+            self.digits.restride(&mut piece, 1, origin, self.strides_of(index));
+            return emit(tile, piece);
+        };
+        let (place, modulus) = (self.digits.place(axis), self.digits.modulus(axis));
+        let start = if axis == 0 { piece.base[1] } else { piece.base[1] % modulus };
+        let range = sides[axis].start * place..sides[axis].end * place;
+        piece.clip_low_digits(1, modulus, start, &range, &mut |part| {
+            self.clip_to_box(part, index, bounds, axis + 1, emit);
+        });
+    }
+
+    fn strides_of(&self, index: usize) -> &[i64] {
+        &self.strides[index * self.digits.rank()..][..self.digits.rank()]
+    }
+}
+
+impl PartialEq for Layout {
+    /// Whether they are built of the same boxes. Layouts that differ may still be the same map.
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+            || (self.digits == other.digits
+                && self.homes == other.homes
+                && self.boxes == other.boxes
+                && self.strides == other.strides)
+    }
+}

@@ -1,0 +1,78 @@
+//! A bounding-box tree: finds the boxes that a query touches without looking at the others.
+
+use std::ops::Range;
+
+use crate::boxes::{Boxes, intersects};
+use crate::digits::PerAxis;
+
+const LEAF_BOXES: usize = 4;
+
+/// Node `n` has the children `2n + 1` and `2n + 2`, which halve its part of `order`.
+#[derive(Debug)]
+pub(crate) struct Tree {
+    order: Vec<u32>,
+    nodes: Boxes,
+}
+
+impl Tree {
+    pub fn new(boxes: &Boxes) -> Self {
+        let leaves = boxes.len().div_ceil(LEAF_BOXES).next_power_of_two();
+        let mut order: Vec<u32> = (0..boxes.len() as u32).collect();
+        let mut nodes = Boxes::empty(boxes.rank(), 2 * leaves - 1);
+        if !order.is_empty() {
+            build(boxes, &mut order, 0, &mut nodes);
+        }
+        Self { order, nodes }
+    }
+
+    /// Visits the index of each of `boxes`, from which the tree was made, that touches `query`.
+    pub fn search(&self, boxes: &Boxes, query: &[Range<i64>], visit: &mut dyn FnMut(usize)) {
+        self.descend(boxes, &self.order, 0, query, visit);
+    }
+
+    fn descend(
+        &self,
+        boxes: &Boxes,
+        order: &[u32],
+        node: usize,
+        query: &[Range<i64>],
+        visit: &mut dyn FnMut(usize),
+    ) {
+        if !intersects(self.nodes.get(node), query) {
+            return;
+        }
+        if order.len() <= LEAF_BOXES {
+            let indices = order.iter().map(|&index| index as usize);
+            return indices.filter(|&index| intersects(boxes.get(index), query)).for_each(visit);
+        }
+        let (low, high) = order.split_at(order.len() / 2);
+        self.descend(boxes, low, 2 * node + 1, query, visit);
+        self.descend(boxes, high, 2 * node + 2, query, visit);
+    }
+}
+
+fn build(boxes: &Boxes, order: &mut [u32], node: usize, nodes: &mut Boxes) {
+    let mut hull: PerAxis<Range<i64>> = boxes.get(order[0] as usize).iter().cloned().collect();
+    let mut widths = PerAxis::from_elem(0.0, boxes.rank());
+    for &index in order.iter() {
+        for (axis, side) in boxes.get(index as usize).iter().enumerate() {
+            hull[axis] = hull[axis].start.min(side.start)..hull[axis].end.max(side.end);
+            widths[axis] += (side.end - side.start) as f64;
+        }
+    }
+    nodes.get_mut(node).clone_from_slice(&hull);
+    if order.len() <= LEAF_BOXES {
+        return;
+    }
+    // Halve the axis that the most boxes fit along, so that the halves overlap the least.
+    let room = |axis: usize| (hull[axis].end - hull[axis].start) as f64 / widths[axis];
+    let axis = (0..boxes.rank()).rev().max_by(|&a, &b| room(a).total_cmp(&room(b))).unwrap_or(0);
+    let middle = order.len() / 2;
+    order.select_nth_unstable_by_key(middle, |&index| {
+        let side = &boxes.get(index as usize)[axis];
+        (side.start + side.end, index)
+    });
+    let (low, high) = order.split_at_mut(middle);
+    build(boxes, low, 2 * node + 1, nodes);
+    build(boxes, high, 2 * node + 2, nodes);
+}
