@@ -47,14 +47,8 @@ impl Layout {
         for on_tile in pieces.chunk_by_mut(|a, b| a.0 == b.0) {
             let mut slot = 0;
             for (_, piece) in on_tile {
-                *piece = piece.clone().sorted_by(0);
-                piece.base[0] = slot;
-                let mut step = 1;
-                for dim in piece.dims.iter_mut().rev() {
-                    dim.step[0] = step;
-                    step *= dim.len;
-                }
-                slot += step;
+                *piece = piece.clone().packed_from(0, slot);
+                slot += piece.count();
             }
         }
         Self::from_pieces(pieces)

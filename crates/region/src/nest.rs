@@ -104,6 +104,19 @@ impl<const T: usize> Nest<T> {
         self
     }
 
+    /// Renumbers a track to count up from `first` without gaps, with the loops nested as it had them.
+    #[must_use]
+    pub fn packed_from(self, track: usize, first: i64) -> Self {
+        let mut nest = self.sorted_by(track);
+        nest.base[track] = first;
+        let mut step = 1;
+        for dim in nest.dims.iter_mut().rev() {
+            dim.step[track] = step;
+            step *= dim.len;
+        }
+        nest
+    }
+
     /// The length of the runs that count up by one on every track: 1 if no loop does.
     /// The longest is found only in normal form.
     pub fn run_len(&self) -> i64 {

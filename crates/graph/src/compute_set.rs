@@ -1,0 +1,356 @@
+//! Vertices that run together, as rows of flat arrays.
+
+use std::fmt;
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ipusim_diagnostic::{Result, Span, diagnostic};
+use ipusim_region::{TensorId, TileId};
+use ipusim_vertex::{Codelet, DType, Extent, FieldRange, Shape, Signature};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::vertex_builder::Pending;
+use crate::{
+    ConstantId, Edge, EdgeSource, Graph, Init, RegionId, RegionPiece, Tensor, VertexBuilder,
+};
+
+/// The most vertices in a graph.
+pub const MAX_VERTICES: usize = 16_000_000;
+
+/// A compute set that was added to a graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ComputeSetId(pub(crate) u32);
+
+/// A vertex's place in its compute set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct VertexId(pub u32);
+
+/// A codelet with its signature looked up. Cheap to clone.
+#[derive(Clone)]
+pub struct CodeletRef(Arc<(Signature, Arc<dyn Codelet>)>);
+
+impl CodeletRef {
+    /// Makes a codelet ready for use in compute sets.
+    pub fn new(codelet: impl Codelet + 'static) -> Self {
+        Self::shared(Arc::new(codelet))
+    }
+
+    /// The same, for a codelet that is shared already.
+    pub fn shared(codelet: Arc<dyn Codelet>) -> Self {
+        Self(Arc::new((codelet.signature(), codelet)))
+    }
+
+    /// Its name and fields.
+    pub fn signature(&self) -> &Signature {
+        &self.0.0
+    }
+
+    /// The codelet.
+    pub fn codelet(&self) -> &dyn Codelet {
+        &*self.0.1
+    }
+}
+
+impl fmt::Debug for CodeletRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.signature().name)
+    }
+}
+
+/// One vertex.
+#[derive(Clone, Copy, Debug)]
+pub struct VertexRow {
+    /// Its codelet's place in [`ComputeSet::codelets`].
+    pub codelet: u32,
+    /// Its tile.
+    pub tile: TileId,
+    /// Its cost, in the unit of its codelet's kind.
+    pub cycles: u64,
+    pub(crate) first_field: u32,
+    pub(crate) first_edge: u32,
+}
+
+/// Vertices that may all run at the same time. Make one with [`Graph::new_compute_set`].
+#[derive(Debug)]
+pub struct ComputeSet {
+    name: String,
+    pub(crate) workers: u32,
+    pub(crate) num_tiles: u32,
+    codelets: Vec<CodeletRef>,
+    pub(crate) vertices: Vec<VertexRow>,
+    /// A tensor field's range counts from its vertex's first edge; state indexes `words`.
+    pub(crate) fields: Vec<FieldRange>,
+    pub(crate) edges: Vec<Edge>,
+    pub(crate) words: Vec<u32>,
+    regions: Vec<Range<u32>>,
+    pieces: Vec<RegionPiece>,
+    constants: Vec<Init>,
+    /// The text behind the vertices from each of these on.
+    origins: Vec<(VertexId, Span)>,
+    pub(crate) scratch: Box<Building>,
+}
+
+/// What is needed only while vertices are being added.
+#[derive(Debug, Default)]
+pub(crate) struct Building {
+    codelets: FxHashMap<String, u32>,
+    /// By the hash of their pieces: equal regions become one, which is then sent once.
+    regions: FxHashMap<u64, RegionId>,
+    constants: FxHashMap<u64, ConstantId>,
+    /// By the hash of their words.
+    pub tables: FxHashMap<u64, FieldRange>,
+    pub pending: Pending,
+}
+
+impl ComputeSet {
+    /// What steps that execute it are called.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether it has no vertices.
+    pub fn is_empty(&self) -> bool {
+        self.vertices.is_empty()
+    }
+
+    /// Starts a vertex. It is added by [`VertexBuilder::add`].
+    pub fn vertex<'a>(&'a mut self, codelet: &'a CodeletRef, tile: TileId) -> VertexBuilder<'a> {
+        VertexBuilder::new(self, codelet, tile)
+    }
+
+    /// An edge for the elements of `tensor`, in row-major order.
+    pub fn edge(&mut self, tensor: &Tensor) -> Edge {
+        let first = self.pieces.len();
+        tensor.view().pieces_in(0..tensor.len(), &mut |tensor, piece| {
+            self.pieces.push(RegionPiece { tensor, tile: None, piece });
+        });
+        self.finish_region(tensor.dtype(), first)
+    }
+
+    /// An edge made of pieces, which must name each place from 0 up to their total once.
+    /// Edges of equal pieces are one region, and so one multicast.
+    #[doc(hidden)]
+    pub fn region(&mut self, dtype: DType, pieces: impl IntoIterator<Item = RegionPiece>) -> Edge {
+        let first = self.pieces.len();
+        self.pieces.extend(pieces);
+        self.finish_region(dtype, first)
+    }
+
+    /// An edge for `len` values that are kept on the tile of each vertex that reads them.
+    pub fn constant(&mut self, dtype: DType, len: u64, values: Init) -> Result<Edge> {
+        ipusim_region::checked_len(&[len])?;
+        values.check(dtype, &[len], None)?;
+        let hash = match &values {
+            Init::Fill(value) => FxBuildHasher.hash_one((dtype, len, value.to_bits())),
+            Init::Values(array) => FxBuildHasher.hash_one((dtype, array.values().as_bytes())),
+            _ => {
+                return Err(diagnostic!(
+                    BadValue,
+                    "a vertex's constant is a fill or a list of values"
+                ));
+            }
+        };
+        let fresh = ConstantId(self.constants.len() as u32);
+        let mut id = *self.scratch.constants.entry(hash).or_insert(fresh);
+        if self.constants.get(id.0 as usize) != Some(&values) {
+            self.constants.push(values);
+            id = fresh;
+        }
+        Ok(Edge { len, dtype, source: EdgeSource::Constant(id) })
+    }
+
+    /// Sets the text that the vertices added from here on are blamed on.
+    #[doc(hidden)]
+    pub fn set_origin(&mut self, origin: Span) {
+        self.origins.push((VertexId(self.vertices.len() as u32), origin));
+    }
+
+    /// The text behind a vertex.
+    #[doc(hidden)]
+    pub fn origin(&self, vertex: VertexId) -> Option<&Span> {
+        let after = self.origins.partition_point(|&(first, _)| first <= vertex);
+        self.origins[..after].last().map(|(_, span)| span)
+    }
+
+    /// The codelets that its vertices use.
+    #[doc(hidden)]
+    pub fn codelets(&self) -> &[CodeletRef] {
+        &self.codelets
+    }
+
+    /// The vertices, in the order of their ids.
+    #[doc(hidden)]
+    pub fn vertices(&self) -> &[VertexRow] {
+        &self.vertices
+    }
+
+    /// The codelet of a vertex.
+    #[doc(hidden)]
+    pub fn codelet_of(&self, vertex: VertexId) -> &CodeletRef {
+        &self.codelets[self.vertices[vertex.0 as usize].codelet as usize]
+    }
+
+    /// The edges of every vertex, one vertex after another.
+    #[doc(hidden)]
+    pub fn edges(&self) -> &[Edge] {
+        &self.edges
+    }
+
+    /// Where in [`ComputeSet::edges`] a vertex's edges are.
+    #[doc(hidden)]
+    pub fn edges_of(&self, vertex: VertexId) -> Range<usize> {
+        let index = vertex.0 as usize;
+        let end =
+            self.vertices.get(index + 1).map_or(self.edges.len(), |next| next.first_edge as usize);
+        self.vertices[index].first_edge as usize..end
+    }
+
+    /// A range for each field of a vertex: among its own edges, or for state among all words.
+    #[doc(hidden)]
+    pub fn fields_of(&self, vertex: VertexId) -> &[FieldRange] {
+        let first = self.vertices[vertex.0 as usize].first_field as usize;
+        &self.fields[first..][..self.codelet_of(vertex).signature().fields.len()]
+    }
+
+    /// Each edge of a vertex: its field, and its place in [`ComputeSet::edges`].
+    #[doc(hidden)]
+    pub fn connections(
+        &self,
+        vertex: VertexId,
+    ) -> impl Iterator<Item = (&ipusim_vertex::Field, usize)> {
+        let first = self.vertices[vertex.0 as usize].first_edge as usize;
+        let fields = self.codelet_of(vertex).signature().fields.iter().zip(self.fields_of(vertex));
+        let connected = fields.filter(|(field, _)| field.role != ipusim_vertex::Role::State);
+        connected
+            .flat_map(move |(field, range)| range.indices().map(move |edge| (field, first + edge)))
+    }
+
+    /// The shape of a vertex, which is kept in `extents`.
+    #[doc(hidden)]
+    pub fn shape<'a>(&'a self, vertex: VertexId, extents: &'a mut Vec<Extent>) -> Shape<'a> {
+        extents.clear();
+        extents.extend(self.edges[self.edges_of(vertex)].iter().map(Edge::extent));
+        Shape::new(self.fields_of(vertex), extents, &self.words, self.workers)
+    }
+
+    /// The number of regions.
+    #[doc(hidden)]
+    pub fn region_count(&self) -> usize {
+        self.regions.len()
+    }
+
+    /// The pieces of a region.
+    #[doc(hidden)]
+    pub fn pieces_of(&self, region: RegionId) -> &[RegionPiece] {
+        let range = &self.regions[region.0 as usize];
+        &self.pieces[range.start as usize..range.end as usize]
+    }
+
+    /// The values of a constant.
+    #[doc(hidden)]
+    pub fn constant_values(&self, constant: ConstantId) -> &Init {
+        &self.constants[constant.0 as usize]
+    }
+
+    /// The tensors that an edge names; one may come more than once.
+    pub(crate) fn tensors_of(&self, edge: &Edge) -> impl Iterator<Item = TensorId> {
+        let (tensor, pieces) = match edge.source {
+            EdgeSource::Slots { tensor, .. } => (Some(tensor), &[][..]),
+            EdgeSource::Region(region) => (None, self.pieces_of(region)),
+            EdgeSource::Constant(_) => (None, &[][..]),
+        };
+        tensor.into_iter().chain(pieces.iter().map(|piece| piece.tensor))
+    }
+
+    pub(crate) fn codelet_index(&mut self, codelet: &CodeletRef) -> u32 {
+        let recent = self.vertices.last().map(|row| row.codelet);
+        if let Some(index) =
+            recent.filter(|&index| Arc::ptr_eq(&self.codelets[index as usize].0, &codelet.0))
+        {
+            return index;
+        }
+        let name = &codelet.signature().name;
+        self.scratch.codelets.get(name).copied().unwrap_or_else(|| {
+            self.scratch.codelets.insert(name.clone(), self.codelets.len() as u32);
+            self.codelets.push(codelet.clone());
+            self.codelets.len() as u32 - 1
+        })
+    }
+
+    /// Makes an edge of the pieces from `first` on.
+    fn finish_region(&mut self, dtype: DType, first: usize) -> Edge {
+        for part in &mut self.pieces[first..] {
+            part.piece = part.piece.clone().sorted_by(0);
+        }
+        let added = &self.pieces[first..];
+        let len = added.iter().map(|part| part.piece.count() as u64).sum();
+        if let [RegionPiece { tensor, tile: Some(tile), ref piece }] = *added
+            && piece.is_run()
+        {
+            let edge = Edge::slots(tensor, dtype, tile, piece.base[1] as u64, len);
+            self.pieces.truncate(first);
+            return edge;
+        }
+        let fresh = RegionId(self.regions.len() as u32);
+        let mut id = *self.scratch.regions.entry(FxBuildHasher.hash_one(added)).or_insert(fresh);
+        if id != fresh && self.pieces_of(id) == added {
+            self.pieces.truncate(first);
+        } else {
+            self.regions.push(first as u32..self.pieces.len() as u32);
+            id = fresh;
+        }
+        Edge { len, dtype, source: EdgeSource::Region(id) }
+    }
+}
+
+impl Graph {
+    /// An empty compute set, to fill and then give to [`Graph::execute`].
+    pub fn new_compute_set(&self, name: impl Into<String>) -> ComputeSet {
+        ComputeSet {
+            name: name.into(),
+            workers: self.machine().workers(),
+            num_tiles: self.num_tiles(),
+            codelets: Vec::new(),
+            vertices: Vec::new(),
+            fields: Vec::new(),
+            edges: Vec::new(),
+            words: Vec::new(),
+            regions: Vec::new(),
+            pieces: Vec::new(),
+            constants: Vec::new(),
+            origins: Vec::new(),
+            scratch: Box::default(),
+        }
+    }
+
+    /// Adds a finished compute set, which [`Graph::execute_again`] can then run any number of times.
+    pub fn add_compute_set(&mut self, mut set: ComputeSet) -> Result<ComputeSetId> {
+        self.vertex_count += set.vertices.len();
+        if self.vertex_count > MAX_VERTICES {
+            return Err(diagnostic!(Limit, "the graph has more than {MAX_VERTICES} vertices"));
+        }
+        for vertex in (0..set.vertices.len() as u32).map(VertexId) {
+            let written = set.connections(vertex).filter(|(field, _)| field.role.writes());
+            let mut tensors = written.flat_map(|(_, edge)| set.tensors_of(&set.edges[edge]));
+            let checked = tensors.try_for_each(|tensor| self.check_writable(tensor));
+            checked.map_err(|error| error.at(set.origin(vertex).cloned()))?;
+        }
+        set.scratch = Box::default();
+        set.vertices.shrink_to_fit();
+        set.fields.shrink_to_fit();
+        set.edges.shrink_to_fit();
+        set.pieces.shrink_to_fit();
+        self.compute_sets.push(set);
+        Ok(ComputeSetId(self.compute_sets.len() as u32 - 1))
+    }
+
+    /// Maps linearly whatever a compute set uses that is unmapped.
+    pub(crate) fn settle_compute_set(&mut self, set: ComputeSetId) {
+        let tensors = self.compute_set(set).pieces.iter().map(|piece| piece.tensor);
+        let mut open: Vec<TensorId> =
+            tensors.filter(|&id| self.def(id).layout().is_none()).collect();
+        open.dedup();
+        open.into_iter().for_each(|id| self.settle_stored(id));
+    }
+}

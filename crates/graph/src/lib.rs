@@ -1,0 +1,25 @@
+//! The builder: tensors, their tile mappings, compute sets and the program that runs them.
+//!
+//! A [`Graph`] is built in program order. Each method checks what it is given, so a graph that
+//! was built without errors is well formed; whether it is free of hazards is the schedule's question.
+//!
+//! Invariant: knows no op, no codelet and no file format, and never visits elements.
+
+mod compute_set;
+mod control;
+mod data;
+mod edge;
+mod graph;
+mod mapping;
+mod program;
+mod tensor;
+mod vertex_builder;
+
+pub use compute_set::{CodeletRef, ComputeSet, ComputeSetId, MAX_VERTICES, VertexId, VertexRow};
+pub use data::{Array, Init};
+pub use edge::{ConstantId, Edge, EdgeSource, RegionId, RegionPiece};
+pub use graph::{Graph, Output, TensorDef};
+pub use mapping::Map;
+pub use program::{Action, Branches, FunctionId, Program, Step, Stream, StreamId};
+pub use tensor::Tensor;
+pub use vertex_builder::{FieldName, VertexBuilder};

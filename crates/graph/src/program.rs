@@ -1,0 +1,102 @@
+//! Programs, as plain data.
+
+use ipusim_diagnostic::Span;
+use ipusim_vertex::DType;
+
+use crate::{Array, ComputeSetId, Tensor};
+
+/// A program that is built once and can be called from many places.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FunctionId(pub(crate) u32);
+
+/// A stream's place in its graph's list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StreamId(pub u32);
+
+/// A queue between the host and the device.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stream {
+    /// The name that its data is given or saved under.
+    pub name: String,
+    /// Whether it runs from the host to the device.
+    pub incoming: bool,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The shape of what one copy moves.
+    pub shape: Vec<u64>,
+    /// What an incoming stream delivers.
+    pub data: Option<Array>,
+    /// Whether the data has a leading dimension of replicas.
+    pub per_replica: bool,
+    /// The number of copies that the data lasts for, unless every copy gets the same.
+    pub entries: Option<u64>,
+}
+
+/// Steps in order.
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub(crate) steps: Vec<Step>,
+    /// How deep the control steps in it are nested, through calls too.
+    pub(crate) depth: u32,
+}
+
+impl Program {
+    /// The steps.
+    #[doc(hidden)]
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+}
+
+/// One step of a program.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// What results call it.
+    pub label: String,
+    /// The text behind it.
+    pub origin: Option<Span>,
+    /// What it does.
+    pub action: Action,
+}
+
+/// What a step does.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the fields are the arguments of the method that adds the step")]
+pub enum Action {
+    /// Runs a compute set, with the moves that its fields need.
+    Execute(ComputeSetId),
+    /// Copies elements in row-major order.
+    Copy { from: Tensor, to: Tensor },
+    /// Each replica `r` gets the `from` of replica `sources[r]`, if it has a source.
+    ReplicaCopy { from: Tensor, to: Tensor, sources: Vec<Option<u32>> },
+    /// Runs a body a fixed number of times.
+    Repeat { times: u64, body: Program },
+    /// Runs a body while a scalar is not zero.
+    While { cond: Tensor, body: Program, max_rounds: u64, expect: Option<u64> },
+    /// Runs one of several bodies.
+    Branch(Branches),
+    /// Runs a function.
+    Call(FunctionId),
+    /// Copies from the host.
+    StreamIn { stream: StreamId, to: Tensor },
+    /// Copies to the host.
+    StreamOut { from: Tensor, stream: StreamId },
+    /// Says that these values are dead.
+    WriteUndef(Tensor),
+    /// Shows values on the host.
+    Print(Tensor),
+}
+
+/// A choice of body by the value of a scalar. An `if` is a choice between zero and the rest.
+#[derive(Clone, Debug)]
+pub struct Branches {
+    /// The scalar.
+    pub on: Tensor,
+    /// The value that picks each body but the last, which takes every other value.
+    pub values: Vec<i64>,
+    /// The bodies.
+    pub bodies: Vec<Program>,
+    /// The body that an estimate follows.
+    pub expect: Option<usize>,
+}

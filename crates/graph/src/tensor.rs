@@ -1,0 +1,101 @@
+//! The handle by which a program names elements.
+
+use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_region::{Slice, TensorId, View};
+use ipusim_vertex::DType;
+
+/// A tensor, or a view of one or more: a shape and an element type, but no values.
+/// Its methods follow NumPy, copy nothing, and cost the same whatever the size.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tensor {
+    view: View,
+    dtype: DType,
+}
+
+impl Tensor {
+    pub(crate) fn whole(id: TensorId, dtype: DType, shape: &[u64]) -> Self {
+        Self { view: View::of_tensor(id, shape), dtype }
+    }
+
+    /// The type of its elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each dimension.
+    pub fn shape(&self) -> &[u64] {
+        self.view.shape()
+    }
+
+    /// The number of dimensions.
+    pub fn rank(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> u64 {
+        self.view.len()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.view.is_empty()
+    }
+
+    /// Which elements it names.
+    #[doc(hidden)]
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    /// Some of one dimension. Unlike in NumPy, a bound past either end is an error.
+    pub fn slice(&self, dim: usize, slice: impl Into<Slice>) -> Result<Self> {
+        self.with(self.view.slice(dim, slice))
+    }
+
+    /// One entry of a dimension, which goes. A negative index counts from the end.
+    pub fn index(&self, dim: usize, index: i64) -> Result<Self> {
+        self.with(self.view.index(dim, index))
+    }
+
+    /// The same elements in another shape.
+    pub fn reshape(&self, shape: &[u64]) -> Result<Self> {
+        self.with(self.view.reshape(shape))
+    }
+
+    /// The elements in row-major order, in one dimension.
+    pub fn flatten(&self) -> Result<Self> {
+        self.reshape(&[self.len()])
+    }
+
+    /// Dimension `order[i]` becomes dimension `i`.
+    pub fn transpose(&self, order: &[usize]) -> Result<Self> {
+        self.with(self.view.transpose(order))
+    }
+
+    /// Repeats it along new leading dimensions and dimensions of 1.
+    pub fn broadcast_to(&self, shape: &[u64]) -> Result<Self> {
+        self.with(self.view.broadcast_to(shape))
+    }
+
+    /// Joins tensors of one type along a dimension.
+    pub fn concat(tensors: &[Self], dim: usize) -> Result<Self> {
+        if let Some([one, other]) = tensors.array_windows().find(|[a, b]| a.dtype != b.dtype) {
+            return Err(diagnostic!(BadType, "cannot join {} and {}", one.dtype, other.dtype));
+        }
+        let views: Vec<View> = tensors.iter().map(|tensor| tensor.view.clone()).collect();
+        let view = View::concat(&views, dim)?;
+        Ok(Self { view, dtype: tensors[0].dtype })
+    }
+
+    fn with(&self, view: Result<View>) -> Result<Self> {
+        Ok(Self { view: view?, dtype: self.dtype })
+    }
+}
+
+impl std::fmt::Display for Tensor {
+    /// As in `f16 [4, 64]`.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {:?}", self.dtype, self.shape())
+    }
+}
