@@ -99,3 +99,9 @@ impl std::fmt::Display for Tensor {
         write!(f, "{} {:?}", self.dtype, self.shape())
     }
 }
+
+impl From<&Tensor> for Tensor {
+    fn from(tensor: &Tensor) -> Self {
+        tensor.clone()
+    }
+}

@@ -1,0 +1,92 @@
+//! `cast`.
+
+use ipusim_codelets::{Variant, cast};
+use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::{CodeletRef, ComputeSet, Graph, Tensor};
+use ipusim_vertex::DType;
+
+use crate::operands::unaliased;
+use crate::params::params;
+use crate::spread::{Spread, among_workers};
+use crate::{Op, Out};
+
+params! {
+    /// Converts elements to another type, rounding to nearest even. A finite value past f16's
+    /// range follows the machine's `f16_overflow`. To the same type it is a copy.
+    pub struct Cast {
+        /// The elements to convert.
+        input as "in": Tensor,
+    }
+    optional {
+        /// The result. A new one is laid out as `in` is.
+        out: Out = Out::NEW,
+        /// The type of the result; by default that of an existing `out`.
+        dtype as "type": Option<DType> = None,
+    }
+}
+
+impl Op for Cast {
+    const NAME: &str = "cast";
+    type Output = Tensor;
+
+    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+        let input = &self.input;
+        let dtype = (self.out.dtype(self.dtype)).ok_or_else(|| {
+            diagnostic!(BadValue, "a cast into a new tensor needs a `type`").in_key("out")
+        })?;
+        let like_input = |graph: &mut Graph| {
+            graph.settle(input);
+            graph.layout_of(input)
+        };
+        let out = self
+            .out
+            .place(graph, dtype, input.shape(), like_input)
+            .map_err(|error| error.in_key("out"))?;
+        if !graph.is_mapped(input) {
+            graph.offer_layout(input, &graph.layout_of(&out));
+        }
+        if dtype == input.dtype() {
+            graph.copy(input, &out)?;
+        } else {
+            let input = unaliased(graph, input, &out)?;
+            let mut set = graph.new_compute_set("");
+            add_cast_vertices(graph, &mut set, &input, &out)?;
+            graph.execute(set)?;
+        }
+        Ok(out)
+    }
+}
+
+/// Adds the vertices that cast `input` to `out`. Both are mapped.
+pub(crate) fn add_cast_vertices(
+    graph: &Graph,
+    set: &mut ComputeSet,
+    input: &Tensor,
+    out: &Tensor,
+) -> Result<()> {
+    let (from, to) = (input.dtype(), out.dtype());
+    let [one_d, worker, two_d] = [Variant::OneD, Variant::Worker, Variant::TwoD]
+        .map(|variant| CodeletRef::new(cast::Cast { from, to, variant }));
+    let spread = Spread::over(graph, out);
+    let operands = [input, out].map(|tensor| spread.operand(graph, tensor));
+    for stretches in spread.tiles() {
+        let shares = match stretches {
+            [only] => vec![vec![only.whole()]],
+            _ => among_workers(graph, out, stretches, to.vector_width()),
+        };
+        for portions in shares {
+            let codelet = match (stretches.len(), portions.len()) {
+                (1, _) => &one_d,
+                (_, 1) => &worker,
+                _ => &two_d,
+            };
+            let [inputs, outputs] =
+                operands.each_ref().map(|operand| operand.edges(set, &portions));
+            set.vertex(codelet, stretches[0].tile)
+                .edges(cast::IN, inputs)
+                .edges(cast::OUT, outputs)
+                .add()?;
+        }
+    }
+    Ok(())
+}

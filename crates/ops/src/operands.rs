@@ -1,0 +1,190 @@
+//! Where an op's results go, how it is scaled, and what it must know of its operands.
+
+use std::sync::Arc;
+
+use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::{ComputeSet, Edge, Graph, Init, Tensor};
+use ipusim_region::{Layout, Pattern, first_overlap};
+use ipusim_vertex::DType;
+
+/// Where a result goes.
+#[derive(Clone, Debug)]
+pub enum Out {
+    /// Into a tensor that the op creates and lays out, with this name if one is given.
+    New(Option<String>),
+    /// Into these elements, which may be one of the op's inputs.
+    Existing(Tensor),
+}
+
+impl Out {
+    /// A new tensor that is named after the step.
+    pub const NEW: Self = Self::New(None);
+
+    /// The tensor, if it exists.
+    pub fn existing(&self) -> Option<&Tensor> {
+        match self {
+            Self::New(_) => None,
+            Self::Existing(tensor) => Some(tensor),
+        }
+    }
+
+    /// The type that was `asked` for, else that of an existing tensor.
+    pub(crate) fn dtype(&self, asked: Option<DType>) -> Option<DType> {
+        asked.or(self.existing().map(Tensor::dtype))
+    }
+
+    /// The name for a new tensor.
+    pub(crate) fn name(&self, graph: &Graph) -> String {
+        match self {
+            Self::New(Some(name)) => name.clone(),
+            _ => graph.label("out"),
+        }
+    }
+
+    /// The existing tensor, if any, in `shape`, which must be its own but for dimensions of 1.
+    pub(crate) fn checked(&self, dtype: DType, shape: &[u64]) -> Result<Option<Tensor>> {
+        let Some(out) = self.existing() else { return Ok(None) };
+        if out.dtype() != dtype {
+            return Err(diagnostic!(
+                BadType,
+                "the result is {dtype}, but `out` is {}",
+                out.dtype()
+            ));
+        }
+        let is_real = |&&len: &&u64| len != 1;
+        if !out.shape().iter().filter(is_real).eq(shape.iter().filter(is_real)) {
+            return Err(diagnostic!(
+                BadShape,
+                "the result has the shape {shape:?}, but `out` has {:?}",
+                out.shape()
+            ));
+        }
+        out.reshape(shape).map(Some)
+    }
+
+    /// The tensor to write, mapped: by `layout` if it is new or has no mapping yet.
+    /// The caller blames the key.
+    pub(crate) fn place(
+        &self,
+        graph: &mut Graph,
+        dtype: DType,
+        shape: &[u64],
+        layout: impl FnOnce(&mut Graph) -> Arc<Layout>,
+    ) -> Result<Tensor> {
+        let out = match self.checked(dtype, shape)? {
+            Some(out) => out,
+            None => graph.tensor(self.name(graph), dtype, shape)?,
+        };
+        if out.is_empty() {
+            graph.offer_layout(&out, &graph.linear_layout(dtype, 0));
+        } else if !graph.is_mapped(&out) {
+            let layout = layout(graph);
+            graph.offer_layout(&out, &layout);
+        }
+        Ok(out)
+    }
+}
+
+impl From<Tensor> for Out {
+    fn from(tensor: Tensor) -> Self {
+        Self::Existing(tensor)
+    }
+}
+
+impl From<&Tensor> for Out {
+    fn from(tensor: &Tensor) -> Self {
+        Self::Existing(tensor.clone())
+    }
+}
+
+impl From<&str> for Out {
+    fn from(name: &str) -> Self {
+        Self::New(Some(name.to_owned()))
+    }
+}
+
+/// A factor.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scale {
+    /// Fixed when the graph is built.
+    Number(f32),
+    /// Read from an f32 tensor of one element.
+    Tensor(Tensor),
+}
+
+#[allow(dead_code)]
+impl Scale {
+    pub(crate) fn check(&self) -> Result<()> {
+        let error = match self {
+            Self::Tensor(scale) if scale.dtype() != DType::F32 => {
+                diagnostic!(BadType, "a scale is f32, not {}", scale.dtype())
+            }
+            Self::Tensor(scale) if scale.len() != 1 => {
+                diagnostic!(BadShape, "a scale is one element, not {:?}", scale.shape())
+            }
+            _ => return Ok(()),
+        };
+        Err(error.in_key("scale"))
+    }
+
+    /// An edge for a vertex's `scale` field, which any tile of `set` may use.
+    pub(crate) fn edge(&self, set: &mut ComputeSet) -> Result<Edge> {
+        match self {
+            Self::Number(scale) => set.constant(DType::F32, 1, Init::Fill((*scale).into())),
+            Self::Tensor(scale) => Ok(set.edge(scale)),
+        }
+    }
+}
+
+impl From<f32> for Scale {
+    fn from(scale: f32) -> Self {
+        Self::Number(scale)
+    }
+}
+
+impl From<&Tensor> for Scale {
+    fn from(scale: &Tensor) -> Self {
+        Self::Tensor(scale.clone())
+    }
+}
+
+/// Whether two views share an element.
+pub(crate) fn overlap(one: &Tensor, other: &Tensor) -> bool {
+    let (mut ours, mut theirs) = (one.view().pieces(), other.view().pieces());
+    ours.sort_by_key(|&(tensor, _)| tensor);
+    theirs.sort_by_key(|&(tensor, _)| tensor);
+    ours.chunk_by(|a, b| a.0 == b.0).any(|ours| {
+        let first = theirs.partition_point(|&(tensor, _)| tensor < ours[0].0);
+        let theirs = theirs[first..].iter().take_while(|&&(tensor, _)| tensor == ours[0].0);
+        let patterns: Vec<Pattern> =
+            ours.iter().chain(theirs).map(|(_, piece)| piece.track(1)).collect();
+        patterns.len() > ours.len()
+            && first_overlap(&patterns, ours.len(), |_, other, _| other >= ours.len()).is_some()
+    })
+}
+
+/// `input`, or a copy of it if element-wise work into `out` would overwrite an element that
+/// another vertex reads. Both are mapped. Reading just the element that is written is safe.
+pub(crate) fn unaliased(graph: &mut Graph, input: &Tensor, out: &Tensor) -> Result<Tensor> {
+    let in_step = |tensor: &Tensor| {
+        let pieces = tensor.view().pieces().into_iter();
+        pieces.map(|(tensor, piece)| (tensor, piece.sorted_by(0))).collect::<Vec<_>>()
+    };
+    if !overlap(input, out) || in_step(input) == in_step(out) {
+        return Ok(input.clone());
+    }
+    copy_aside(graph, input, if input.len() == out.len() { out } else { input })
+}
+
+/// A copy of `input`, laid out as `like`.
+pub(crate) fn copy_aside(graph: &mut Graph, input: &Tensor, like: &Tensor) -> Result<Tensor> {
+    graph.named("set_aside", |graph| {
+        let copy = graph.tensor_with_layout(
+            graph.label(""),
+            input.dtype(),
+            input.shape(),
+            graph.layout_of(like),
+        )?;
+        graph.copy(input, &copy).map(|()| copy)
+    })
+}

@@ -1,0 +1,5 @@
+//! From a graph to supersteps.
+
+mod profile;
+
+pub use profile::{ByKind, Memory, StepKind, StepTiming, Timing};
