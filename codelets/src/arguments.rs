@@ -14,6 +14,16 @@ pub(crate) fn float(text: &str) -> Result<DType, String> {
     dtype.is_float().then_some(dtype).ok_or_else(|| format!("it takes f32 or f16, not {dtype}"))
 }
 
+/// A type of whole numbers.
+pub(crate) fn integer(text: &str) -> Result<DType, String> {
+    match dtype(text)? {
+        dtype @ (DType::F32 | DType::F16 | DType::Bool) => {
+            Err(format!("{dtype} is not an integer type"))
+        }
+        dtype => Ok(dtype),
+    }
+}
+
 /// `true` or `false`.
 pub(crate) fn flag(text: &str) -> Result<bool, String> {
     choice("a boolean", text, &[("true", true), ("false", false)])

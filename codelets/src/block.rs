@@ -21,8 +21,15 @@ pub(crate) fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
 
 /// A number that holds any element of its class exactly: `f32` for floats, `i64` for the rest.
 pub(crate) trait Wide: Copy + Default + PartialOrd {
+    /// Converts `from` into `to`, which has its length.
+    fn read(from: Vector, to: &mut [Self]);
+
     /// The elements of `from`, converted into the front of `buffer` unless they are wide already.
-    fn load<'a>(from: Vector<'a>, buffer: &'a mut [Self]) -> &'a [Self];
+    fn load<'a>(from: Vector<'a>, buffer: &'a mut [Self]) -> &'a [Self] {
+        let buffer = &mut buffer[..from.len()];
+        Self::read(from, buffer);
+        buffer
+    }
 
     /// Stores `from` as elements of any type. A float is cut towards zero and clamped to make an
     /// integer; an integer loses the high bits that do not fit.
@@ -30,6 +37,10 @@ pub(crate) trait Wide: Copy + Default + PartialOrd {
 }
 
 impl Wide for f32 {
+    fn read(from: Vector, to: &mut [Self]) {
+        from.read_f32(to);
+    }
+
     fn load<'a>(from: Vector<'a>, buffer: &'a mut [Self]) -> &'a [Self] {
         from.as_f32(buffer)
     }
@@ -40,12 +51,10 @@ impl Wide for f32 {
 }
 
 impl Wide for i64 {
-    fn load<'a>(from: Vector<'a>, buffer: &'a mut [Self]) -> &'a [Self] {
-        let buffer = &mut buffer[..from.len()];
+    fn read(from: Vector, to: &mut [Self]) {
         with_element!(from.dtype(), T => {
-            buffer.iter_mut().zip(from.as_slice::<T>()).for_each(|(to, x)| *to = x.to_f64() as i64);
+            to.iter_mut().zip(from.as_slice::<T>()).for_each(|(to, x)| *to = x.to_f64() as i64);
         });
-        buffer
     }
 
     fn store(from: &[Self], mut to: VectorMut, rounding: &mut Rounding) {

@@ -39,7 +39,7 @@ pub struct Cast {
 }
 
 /// The worker cycles of converting `len` elements, without the kernel's set-up (PopLibs).
-pub(crate) fn loop_cycles(from: DType, to: DType, len: u64) -> u64 {
+fn loop_cycles(from: DType, to: DType, len: u64) -> u64 {
     match (from, to) {
         // Two cycles for each four elements, then for a last two and a last one.
         (F32, F16) => 2 * (len / 4 + u64::from((len % 4).count_ones())),
@@ -84,7 +84,7 @@ impl Cast {
 }
 
 /// Converts `from` into `to`, which has its length.
-pub(crate) fn convert(from: Vector, to: VectorMut, rounding: &mut Rounding) {
+fn convert(from: Vector, to: VectorMut, rounding: &mut Rounding) {
     match (from.dtype(), to.as_vector().dtype()) {
         (from_type, to_type) if from_type == to_type => {
             to.into_bytes().copy_from_slice(from.as_bytes())

@@ -32,7 +32,8 @@ pub fn worker_cycles(runs: u64, bytes_per_run: u64, align: u64) -> u64 {
     PER_PIECE + runs.saturating_sub(1) * PER_FURTHER_RUN + runs * run_cycles(bytes_per_run, align)
 }
 
-fn run_cycles(bytes: u64, align: u64) -> u64 {
+/// The worker cycles of moving one run, once its pointers are known.
+pub(crate) fn run_cycles(bytes: u64, align: u64) -> u64 {
     let units = bytes.div_ceil(align);
     if align >= WORD_BYTES {
         return units;

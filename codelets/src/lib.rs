@@ -9,10 +9,15 @@
 
 pub mod cast;
 pub mod copy;
+pub mod expression;
 pub mod fill;
+pub mod index;
 pub mod inverse_std_deviation;
+pub mod map;
 pub mod reduce;
+pub mod scaled_add;
 pub mod stub;
+pub mod transpose;
 
 mod arguments;
 mod block;
@@ -30,7 +35,11 @@ pub fn families() -> Vec<Family> {
     let mut families = vec![copy::family(), inverse_std_deviation::family(), stub::family()];
     families.extend(cast::families());
     families.extend(fill::families());
+    families.extend(index::families());
+    families.extend(map::families());
     families.extend(reduce::families());
+    families.extend(scaled_add::families());
+    families.extend(transpose::families());
     families.sort_by(|a, b| a.name.cmp(&b.name));
     families
 }

@@ -1,0 +1,200 @@
+use ipusim_diagnostic::Code;
+use ipusim_vertex::DType::{Bool, F16, F32, I8, I32, U32};
+use ipusim_vertex::{Elements, Rounding};
+
+use super::*;
+use crate::testing::{Random, assert_near, elements, epsilon};
+
+fn evaluate(text: &str, operands: &[Elements]) -> Vec<f64> {
+    let types: Vec<_> = operands.iter().map(|operand| operand.as_vector().dtype()).collect();
+    let expression = Expression::compile(text, &types, None).unwrap();
+    let len = operands.first().map_or(1, |operand| operand.as_vector().len());
+    let mut out = Elements::zeros(expression.dtype(), len);
+    let operand = |i: usize| Operand { elements: operands[i].as_vector(), repeat: Repeat::Whole };
+    expression.evaluate(&operand, out.as_vector_mut(), &mut Rounding::default());
+    out.as_vector().to_f64()
+}
+
+fn one(text: &str, dtype: DType, value: f64) -> f64 {
+    evaluate(text, &[elements(dtype, &[value])])[0]
+}
+
+/// By its series, which converges quickly for the arguments here.
+fn erf(x: f64) -> f64 {
+    let terms = (0..60).scan(x, |power, n| {
+        let term = *power / f64::from(2 * n + 1);
+        *power *= -x * x / f64::from(n + 1);
+        Some(term)
+    });
+    terms.sum::<f64>() * std::f64::consts::FRAC_2_SQRT_PI
+}
+
+fn in_f64(operator: Operator, [x, y, z]: [f64; 3]) -> f64 {
+    use Operator::*;
+    match operator {
+        Neg => -x,
+        Not => (x == 0.0).into(),
+        Abs => x.abs(),
+        Sign => f64::from(x > 0.0) - f64::from(x < 0.0),
+        Square => x * x,
+        Sqrt => x.sqrt(),
+        Rsqrt => 1.0 / x.sqrt(),
+        Inverse => x.recip(),
+        Exp => x.exp(),
+        Expm1 => x.exp_m1(),
+        Log => x.ln(),
+        Log1p => x.ln_1p(),
+        Tanh => x.tanh(),
+        Sigmoid => 1.0 / (1.0 + (-x).exp()),
+        Erf => erf(x),
+        Gelu => {
+            let root = std::f64::consts::FRAC_2_PI.sqrt();
+            0.5 * x * (1.0 + (root * (x + 0.044715 * x.powi(3))).tanh())
+        }
+        Relu => x.max(0.0),
+        Sin => x.sin(),
+        Cos => x.cos(),
+        Floor => x.floor(),
+        Ceil => x.ceil(),
+        Round => x.round(),
+        RoundEven => x.round_ties_even(),
+        IsFinite => x.is_finite().into(),
+        Add => x + y,
+        Sub => x - y,
+        Mul => x * y,
+        Div => x / y,
+        Rem => x % y,
+        Pow => x.powf(y),
+        Min => x.min(y),
+        Max => x.max(y),
+        Atan2 => x.atan2(y),
+        VarianceToInvStdDev => 1.0 / (x + y).sqrt(),
+        InvStdDevToVariance => 1.0 / (x * x) - y,
+        Eq => (x == y).into(),
+        Ne => (x != y).into(),
+        Lt => (x < y).into(),
+        Le => (x <= y).into(),
+        Gt => (x > y).into(),
+        Ge => (x >= y).into(),
+        And => (x != 0.0 && y != 0.0).into(),
+        Or => (x != 0.0 || y != 0.0).into(),
+        Clamp => x.max(y).min(z),
+        Select => [z, y][usize::from(x > 0.0)],
+        Cast(_) => x,
+    }
+}
+
+#[test]
+fn every_operator_agrees_with_f64() {
+    let mut random = Random::new(7);
+    for &operator in Operator::ALL {
+        let (name, arity) = (operator.name(), operator.arity());
+        let text = match (name.starts_with(char::is_alphabetic), arity) {
+            _ if operator == Operator::Select => "select(f32(_1) > 0, _2, _3)".to_owned(),
+            (true, _) => format!("{name}({})", ["_1", "_2", "_3"][..arity].join(", ")),
+            (false, 1) => format!("{name}_1"),
+            (false, _) => format!("_1 {name} _2"),
+        };
+        for dtype in [F32, F16, I32, Bool].into_iter().filter(|&t| operator.domain().contains(t)) {
+            let operands = [(); 3].map(|()| random.elements(dtype, 700, -3.0, 3.0));
+            let [x, y, z] = operands.each_ref().map(|operand| operand.as_vector().to_f64());
+            for (i, got) in evaluate(&text, &operands).into_iter().enumerate() {
+                let wanted = in_f64(operator, [x[i], y[i], z[i]]);
+                if dtype.is_float() {
+                    let (least, greatest) = dtype.limits();
+                    let wanted =
+                        if wanted.is_finite() { wanted.clamp(least, greatest) } else { wanted };
+                    assert_near(
+                        &[got],
+                        &[wanted],
+                        dtype,
+                        3.0 * epsilon(F32) * (1.0 + wanted.abs()),
+                    );
+                } else {
+                    assert_eq!(
+                        got,
+                        if wanted.is_finite() { wanted.trunc() } else { 0.0 },
+                        "{text}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn operators_bind_as_in_c() {
+    assert_eq!(one("1 + _1 * 3 - 8 / 2 / 2", F32, 2.0), 5.0);
+    assert_eq!(one("-(_1 - 1e+1) * -.5e1 % 7", F32, 2.0), -5.0);
+    assert_eq!(one("_1 > 1 || _1 >= 5 && !(_1 != 0)", F32, 2.0), 1.0);
+    assert_eq!(one("\n MAX( Float(_1), +1 )", F16, 2.0), 2.0);
+}
+
+#[test]
+fn each_operator_rounds_to_its_type() {
+    assert_eq!(one("_1 + 1 + 1", F16, 2048.0), 2048.0);
+    assert_eq!(one("f16(f32(_1) + 1 + 1)", F16, 2048.0), 2050.0);
+    assert_eq!(one("_1 * 2 / 2", F16, 60000.0), 32752.0);
+    assert_eq!(one("_1 == 0.1", F16, 0.1), 1.0);
+    assert_eq!(one("(_1 + 100) / 2", I8, 100.0), -28.0);
+    assert_eq!(one("_1 + 2", I32, 16_777_217.0), 16_777_219.0);
+    assert_eq!(one("_1 * _1", U32, 4_294_967_295.0), 1.0);
+}
+
+#[test]
+fn constants_are_worked_out_once_and_widely() {
+    let expression = Expression::compile("f16(_1) * (1 / 131072)", &[F16], None).unwrap();
+    assert_eq!(expression.steps().len(), 3);
+    assert_eq!(one(expression.text(), F16, 1024.0), 0.0078125);
+    assert_eq!(one("_1 + 7 / 2 + -2147483648", I32, 0.0), -2_147_483_645.0);
+    assert_eq!(one("select(_1 > 0, _1, -1e9)", F16, 0.0), -65504.0);
+    assert_eq!(evaluate("select(1.5 < 2, 3, 4)", &[]), [3.0]);
+}
+
+#[test]
+fn casts_convert_as_the_cast_codelet_does() {
+    assert_eq!([-1.9, 300.0, f64::NAN].map(|x| one("i8(_1)", F32, x)), [-1.0, 127.0, 0.0]);
+    assert_eq!([one("u8(_1)", I32, -1.0), one("bool(_1)", I32, 256.0)], [255.0, 1.0]);
+    assert_eq!([one("i32(_1) + 1", Bool, 1.0), one("f32(bool(_1))", F16, -0.5)], [2.0, 1.0]);
+}
+
+#[test]
+fn nan_passes_through_the_extremes() {
+    for text in ["min(_1, 0)", "max(0, _1)", "relu(_1)", "clamp(_1, 0, 1)", "sigmoid(_1)"] {
+        assert!(one(text, F32, f64::NAN).is_nan(), "{text}");
+    }
+}
+
+#[test]
+fn mistakes_name_their_place() {
+    let cases = [
+        ("_1 + _2", Code::BadType, "`+` is given both f16 and i32, at character 4"),
+        ("_2 * 0.5", Code::BadType, "0.5 is not a value of i32, at character 6"),
+        ("exp(_2)", Code::BadType, "`exp` takes f32 or f16, not i32, at character 1"),
+        ("select(_1, 1, 2)", Code::BadType, "the condition of `select` is f16, not bool"),
+        ("_1 && _1", Code::BadType, "`&&` takes bool, not f16"),
+        ("_1 * 1e39", Code::BadValue, "1e39 is past the range of f16"),
+        ("_0 + _3", Code::UnknownName, "there is no operand `_0`, at character 1"),
+        ("sqr(_1)", Code::UnknownName, "`sqr`"),
+        ("x + 1", Code::UnknownName, "`x` names nothing"),
+        ("min(_1)", Code::Syntax, "`min` takes 2 arguments, not 1"),
+        ("(_1", Code::Syntax, "expected `)`, at the end"),
+        ("_1 × 2", Code::Syntax, "expected an operator but found `×`, at character 4"),
+        ("1.2.3", Code::Syntax, "`1.2.3` is not a number"),
+        ("", Code::Syntax, "expected a number"),
+    ];
+    for (text, code, message) in cases {
+        let error = Expression::compile(text, &[F16, I32], None).unwrap_err();
+        assert!(error.code == code && error.message.contains(message), "{text}: {error}");
+    }
+}
+
+#[test]
+fn long_and_deep_expressions_work_up_to_their_limits() {
+    let nested = |depth| format!("{}_1{}", "_1 + (".repeat(depth), ")".repeat(depth));
+    assert_eq!(one(&nested(MAX_NESTING), F32, 1.0), 201.0);
+    assert_eq!(one(&format!("_1{}", "+_1".repeat(20_000)), F32, 1.0), 20_001.0);
+    for text in [nested(MAX_NESTING + 1), "-".repeat(MAX_LEN), " ".repeat(MAX_LEN + 1)] {
+        assert_eq!(Expression::compile(&text, &[F32], None).unwrap_err().code, Code::Limit);
+    }
+}
