@@ -165,6 +165,11 @@ impl View {
         })
     }
 
+    /// Whether every entry of a dimension is the same one, as after [`View::broadcast_to`].
+    pub fn repeats_along(&self, dim: usize) -> bool {
+        self.shape[dim] > 1 && self.strides[dim] == 0
+    }
+
     /// Joins views along a dimension.
     pub fn concat(views: &[Self], dim: usize) -> Result<Self> {
         let first =
