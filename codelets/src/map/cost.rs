@@ -9,7 +9,7 @@ use crate::cast::Cast;
 use crate::expression::{Action, Operator, Step};
 
 /// The cycles around a loop. All the figures are PopLibs'.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Overheads {
     /// In a 1D vertex: the supervisor's tile cycles, and each worker's cycles.
     supervisor: u64,
@@ -68,10 +68,13 @@ impl Map {
         entry + regions.map(region).sum::<u64>()
     }
 
-    /// Whether PopLibs would share one region among the workers with a 1D vertex: it has none for
-    /// `clamp` and `select`.
-    pub fn has_1d_form(&self) -> bool {
-        !matches!(self.single_operator(), Some((Operator::Clamp | Operator::Select, ..)))
+    /// The most regions of a tile that PopLibs would give a 1D vertex each, in place of 2D ones.
+    pub fn most_1d_regions(&self) -> usize {
+        match (self.single_operator(), self.kernel()) {
+            (Some((Operator::Clamp | Operator::Select, ..)), _) => 0,
+            (_, Kernel::Broadcast(..) | Kernel::Simple(WITH_SCALAR, _)) => 5,
+            _ => 1,
+        }
     }
 
     /// The operator, its arguments' type and its arguments, if there is just one.

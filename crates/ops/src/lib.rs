@@ -4,21 +4,42 @@
 //! no cycle count of its own, and knows nothing of files.
 
 mod cast;
+mod clip;
 mod fill;
+mod index;
+mod map;
 mod op;
 mod operands;
 mod params;
+mod regroup;
+mod scaled_add;
 mod spread;
 
 pub use cast::Cast;
+pub use clip::{Clip, ClipGrad};
 pub use fill::Fill;
+pub use index::{DynamicSlice, DynamicUpdate, Gather, ScatterAdd};
+pub use map::Map;
 pub use op::{Op, OpEntry, Results};
 pub use operands::{Out, Scale};
 pub use params::{Key, Kind, Param, Value};
+pub use regroup::{regroup, regroup_into};
+pub use scaled_add::ScaledAdd;
 
 /// Every op, in order of name.
 pub fn registry() -> Vec<OpEntry> {
-    let mut ops = vec![OpEntry::of::<Cast>(), OpEntry::of::<Fill>()];
+    let mut ops = vec![
+        OpEntry::of::<Cast>(),
+        OpEntry::of::<Clip>(),
+        OpEntry::of::<ClipGrad>(),
+        OpEntry::of::<DynamicSlice>(),
+        OpEntry::of::<DynamicUpdate>(),
+        OpEntry::of::<Fill>(),
+        OpEntry::of::<Gather>(),
+        OpEntry::of::<Map>(),
+        OpEntry::of::<ScaledAdd>(),
+        OpEntry::of::<ScatterAdd>(),
+    ];
     ops.sort_by_key(|op| op.name);
     ops
 }

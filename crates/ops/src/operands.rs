@@ -127,6 +127,14 @@ impl Scale {
         Err(error.in_key("scale"))
     }
 
+    /// The same scale, copied if writing `out`, which is mapped, would change it.
+    pub(crate) fn apart_from(&self, graph: &mut Graph, out: &Tensor) -> Result<Self> {
+        match self {
+            Self::Tensor(scale) => apart_from(graph, scale, out).map(Self::Tensor),
+            number => Ok(number.clone()),
+        }
+    }
+
     /// An edge for a vertex's `scale` field, which any tile of `set` may use.
     pub(crate) fn edge(&self, set: &mut ComputeSet) -> Result<Edge> {
         match self {
@@ -174,6 +182,15 @@ pub(crate) fn unaliased(graph: &mut Graph, input: &Tensor, out: &Tensor) -> Resu
         return Ok(input.clone());
     }
     copy_aside(graph, input, if input.len() == out.len() { out } else { input })
+}
+
+/// `input`, or a copy of it if it shares any element with `out`, which is mapped.
+pub(crate) fn apart_from(graph: &mut Graph, input: &Tensor, out: &Tensor) -> Result<Tensor> {
+    if !overlap(input, out) {
+        return Ok(input.clone());
+    }
+    graph.settle(input);
+    copy_aside(graph, input, input)
 }
 
 /// A copy of `input`, laid out as `like`.

@@ -95,6 +95,11 @@ impl Stretch {
     pub fn whole(&self) -> Portion<'_> {
         (self, 0..self.len)
     }
+
+    /// Whether `place` is known to be the start of a store unit of `unit` elements.
+    pub fn starts_unit(&self, place: u64, unit: u64) -> bool {
+        self.home.is_some_and(|(_, first)| (first + place).is_multiple_of(unit))
+    }
 }
 
 impl Operand {
