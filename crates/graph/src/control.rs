@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The most control steps and calls inside each other.
-const MAX_NESTING: u32 = 64;
+pub const MAX_NESTING: u32 = 64;
 
 impl Graph {
     /// Runs a compute set. The step's label is the set's name, under the names in force.
@@ -67,10 +67,23 @@ impl Graph {
         &mut self,
         build: impl FnOnce(&mut Self) -> Result<(), E>,
     ) -> Result<Program, E> {
-        self.open_blocks.push(Program::default());
+        self.begin_block();
         let built = build(self);
-        let block = self.open_blocks.pop().expect("a block was opened above");
+        let block = self.end_block();
         built.map(|()| block)
+    }
+
+    /// The first half of [`Graph::block`], for a caller that owns the graph among other state.
+    #[doc(hidden)]
+    pub fn begin_block(&mut self) {
+        self.open_blocks.push(Program::default());
+    }
+
+    /// The second half of [`Graph::block`].
+    #[doc(hidden)]
+    pub fn end_block(&mut self) -> Program {
+        assert!(self.open_blocks.len() > 1, "no block was begun");
+        self.open_blocks.pop().unwrap_or_default()
     }
 
     /// Runs `body` a fixed number of times.

@@ -225,6 +225,12 @@ impl Graph {
         &self.warnings
     }
 
+    /// The warnings so far, for a file's reader to place more exactly.
+    #[doc(hidden)]
+    pub fn warnings_mut(&mut self) -> &mut [Diagnostic] {
+        &mut self.warnings
+    }
+
     /// The stored tensors, in the order of their ids.
     #[doc(hidden)]
     pub fn tensors(&self) -> &[TensorDef] {

@@ -16,6 +16,7 @@ mod tensor;
 mod vertex_builder;
 
 pub use compute_set::{CodeletRef, ComputeSet, ComputeSetId, MAX_VERTICES, VertexId, VertexRow};
+pub use control::MAX_NESTING;
 pub use data::{Array, Init};
 pub use edge::{ConstantId, Edge, EdgeSource, RegionId, RegionPiece};
 pub use graph::{Graph, Output, TensorDef};
