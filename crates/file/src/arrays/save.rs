@@ -1,0 +1,86 @@
+//! Saving outputs, all or none.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::Array;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+use super::npy;
+use crate::disk::{cannot, commit, has_extension, stage};
+
+/// A member this large, with its header, may need zip64.
+const LARGE_MEMBER_BYTES: usize = 1 << 31;
+
+/// Where outputs are saved.
+#[derive(Clone, Debug)]
+pub enum Destination {
+    /// One `.npz` file.
+    Archive(PathBuf),
+    /// A folder of `.npy` files, which is made if need be.
+    Folder(PathBuf),
+}
+
+impl Destination {
+    /// What `path` stands for. Mistakes that can be seen before a long run are refused here.
+    pub fn new(path: &Path) -> Result<Self> {
+        if has_extension(path, "npz") {
+            stage(path, |_| Ok(()))?;
+            return Ok(Self::Archive(path.to_owned()));
+        }
+        let names_file = ["npy", "safetensors"].iter().any(|x| has_extension(path, x));
+        if !path.is_dir() && (names_file || path.exists()) {
+            let path = path.display();
+            return Err(diagnostic!(
+                Io,
+                "cannot save to `{path}`: it is neither a .npz file nor a folder"
+            ));
+        }
+        Ok(Self::Folder(path.to_owned()))
+    }
+
+    /// Saves arrays under their names. Nothing is replaced until all are written.
+    pub fn save(&self, arrays: &[(&str, &Array)]) -> Result<()> {
+        match self {
+            Self::Archive(path) => {
+                let staged = stage(path, |file| {
+                    let mut archive = ZipWriter::new(file);
+                    for (name, array) in arrays {
+                        let options = SimpleFileOptions::default()
+                            .compression_method(CompressionMethod::Stored)
+                            .large_file(array.values().as_bytes().len() >= LARGE_MEMBER_BYTES);
+                        archive.start_file(format!("{name}.npy"), options)?;
+                        npy::write(array, &mut archive)?;
+                    }
+                    archive.finish()?;
+                    Ok(())
+                });
+                commit(staged?, path)
+            }
+            Self::Folder(folder) => {
+                std::fs::create_dir_all(folder).map_err(|error| cannot("create", folder, error))?;
+                let staged = arrays.iter().map(|(name, array)| {
+                    let path = folder.join(file_name(name));
+                    Ok((stage(&path, |file| npy::write(array, file))?, path))
+                });
+                let staged: Vec<_> = staged.collect::<Result<_>>()?;
+                staged.into_iter().try_for_each(|(staged, path)| commit(staged, &path))
+            }
+        }
+    }
+}
+
+/// Escapes as a URL does whatever could lead out of the folder, or that some system forbids.
+fn file_name(name: &str) -> String {
+    let mut escaped = String::new();
+    for symbol in name.chars() {
+        if symbol.is_ascii_control() || r#"/\:*?"<>|%"#.contains(symbol) {
+            write!(escaped, "%{:02X}", symbol as u32).expect("a string takes any text");
+        } else {
+            escaped.push(symbol);
+        }
+    }
+    escaped + ".npy"
+}

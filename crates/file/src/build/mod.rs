@@ -1,0 +1,215 @@
+//! From the tree of a graph file to a graph.
+
+mod codelets;
+mod compute_sets;
+mod control;
+mod fields;
+mod inputs;
+mod keys;
+mod step_types;
+mod steps;
+mod tensors;
+
+use std::path::Path;
+use std::time::Instant;
+
+use ipusim_diagnostic::{Diagnostics, diagnostic};
+use ipusim_graph::{ComputeSetId, FunctionId, Graph};
+use ipusim_machine::Machine;
+use rustc_hash::FxHashMap;
+
+use codelets::Codelets;
+pub use codelets::{find_codelet, find_family};
+pub use step_types::{Form, StepKey, StepType, step_types};
+
+use crate::errors::{MAX_ERRORS, Read, follow_on, join, unknown_among};
+use crate::language::{Names, Number, Params};
+use crate::tree::{Data, Entry, Node, Table};
+use crate::{GraphFile, LoadOptions, Loaded, TestCase};
+
+/// The tables of names. If one of them is misspelt, nothing that uses its names can be checked.
+const SECTIONS: [&str; 4] = ["params", "tensors", "compute_sets", "programs"];
+const OTHER_KEYS: [&str; 6] = ["version", "outputs", "machine", "replicas", "program", "tests"];
+
+/// A compute set or a program. It is built when it is first used, so that it may name the tensors
+/// that earlier steps create.
+#[derive(Clone, Copy)]
+enum Lazy<'a, Id> {
+    Unused(&'a Node),
+    Building,
+    Built(Id),
+    Failed,
+}
+
+struct Builder<'a> {
+    graph: Graph,
+    names: Names,
+    errors: Diagnostics,
+    folder: &'a Path,
+    step_types: &'a [StepType],
+    codelets: Codelets<'a>,
+    compute_sets: FxHashMap<&'a str, Lazy<'a, ComputeSetId>>,
+    programs: FxHashMap<&'a str, Lazy<'a, FunctionId>>,
+    /// The tensors with `init = { file }`, which is read last, and only if no input replaces it.
+    init_files: Vec<(&'a str, &'a Node)>,
+    /// The bodies and calls round the step being read.
+    depth: u32,
+}
+
+pub(crate) fn build(
+    file: &GraphFile,
+    options: &LoadOptions,
+    test: Option<TestCase>,
+) -> Read<Loaded> {
+    let root = &file.root;
+    root.get("version").map_or(Ok(()), Node::check_version)?;
+    let built = root.table("a graph", &[&OTHER_KEYS[..], &SECTIONS].concat(), |table| {
+        let version = table.need("version").map_err(|mut errors| {
+            let help = "start the file with `version = 1`";
+            errors.iter_mut().for_each(|error| error.help = Some(help.to_owned()));
+            errors
+        });
+        let tests = file.tests();
+        let loaded = build_graph(file, table, options, test);
+        join!(version, tests, loaded).map(|(.., loaded)| loaded)
+    });
+    built.map_err(in_order)
+}
+
+/// Sorted by their places, each once, and no more than the limit.
+fn in_order(errors: Diagnostics) -> Diagnostics {
+    let mut errors = Vec::from_iter(errors);
+    errors.sort_by_key(|error| error.span.as_ref().map(|span| span.range.start));
+    errors.dedup();
+    if errors.iter().filter(|error| error.is_error()).count() >= MAX_ERRORS {
+        errors.retain(|error| error.is_error());
+        errors.truncate(MAX_ERRORS);
+        errors[MAX_ERRORS - 1].notes.push(format!("reading stopped after {MAX_ERRORS} errors"));
+    }
+    errors.into_iter().collect()
+}
+
+fn build_graph(
+    file: &GraphFile,
+    root: Table,
+    options: &LoadOptions,
+    test: Option<TestCase>,
+) -> Read<Loaded> {
+    let [params, tensors, compute_sets, programs] = SECTIONS.map(|key| match root.get(key) {
+        Some(node) => node.entries(&format!("`{key}`")),
+        None if root.is_misspelt(key) => follow_on(),
+        None => Ok(&[][..]),
+    });
+    let machine = file.machine(options, test);
+    let (machine, params, tensors, compute_sets, programs) =
+        join!(machine, params, tensors, compute_sets, programs)?;
+
+    let (mut names, mut errors) = (Names::default(), Diagnostics::default());
+    let mut params = Params::declare(params, &machine, &mut names, &mut errors);
+    let as_node = |text: &str| Node { data: Data::Text(text.into()), span: None };
+    let given: Vec<_> =
+        options.params.iter().map(|(name, text)| (&**name, as_node(text))).collect();
+    let of_test = test.iter().flat_map(|test| test.params).map(|entry| (&*entry.key, &entry.value));
+    for (name, value) in of_test.chain(given.iter().map(|(name, value)| (*name, value))) {
+        errors.extend(params.replace(name, value).err().unwrap_or_default());
+    }
+    let graph = match root.get("replicas") {
+        Some(node) => {
+            params.define_for(node, &mut names, &mut errors);
+            replicated(machine, node, &names)
+        }
+        None => Ok(Graph::new(machine)),
+    };
+    let graph =
+        graph.map_err(|found| errors.iter().cloned().chain(found).collect::<Diagnostics>())?;
+    let params = params.define_all(graph.num_tiles(), &mut names, &mut errors);
+
+    let mut builder = Builder {
+        graph,
+        names,
+        errors,
+        folder: file.folder(),
+        step_types: &step_types(),
+        codelets: Codelets::new(&options.codelets),
+        compute_sets: unused(compute_sets),
+        programs: unused(programs),
+        init_files: Vec::new(),
+        depth: 0,
+    };
+    builder.declare_tensors(tensors);
+    match root.get("program") {
+        Some(program) => builder.add_steps(program),
+        None if root.is_misspelt("program") => return Err(builder.errors),
+        None => {}
+    }
+    builder.each(root.get("outputs").map_or(&[][..], Node::items), Builder::add_output);
+    builder.check_unused(programs, compute_sets);
+    builder.graph.set_origin(None);
+
+    let reading = Instant::now();
+    builder.load_values(options);
+    let Builder { graph, mut errors, .. } = builder;
+    if errors.has_errors() {
+        errors.extend(graph.warnings().clone());
+        return Err(errors);
+    }
+    Ok(Loaded { graph, params, read_seconds: reading.elapsed().as_secs_f64() })
+}
+
+fn replicated(machine: Machine, node: &Node, names: &Names) -> Read<Graph> {
+    let replicas = names.scope().read(node, Number::count)?;
+    let too_many = |_| diagnostic!(Limit, "{replicas} replicas are more than any machine has IPUs");
+    node.check(replicas.try_into().map_err(too_many).and_then(|x| Graph::replicated(machine, x)))
+}
+
+fn unused<Id>(entries: &[Entry]) -> FxHashMap<&str, Lazy<'_, Id>> {
+    entries.iter().map(|entry| (&*entry.key, Lazy::Unused(&entry.value))).collect()
+}
+
+impl<'a> Builder<'a> {
+    /// Reads each item, and keeps its mistakes.
+    fn each<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+        mut read: impl FnMut(&mut Self, T) -> Read<()>,
+    ) {
+        for item in items {
+            if self.errors.len() >= MAX_ERRORS {
+                return;
+            }
+            let result = read(self, item);
+            self.errors.extend(result.err().unwrap_or_default());
+        }
+    }
+
+    fn add_output(&mut self, node: &Node) -> Read<()> {
+        let tensor = self.names.scope().read_view(node)?;
+        let name = node.text("a name")?.trim();
+        let stream = name.strip_prefix("stream_");
+        if self.graph.streams().iter().any(|own| !own.incoming && Some(&*own.name) == stream) {
+            let error = diagnostic!(BadValue, "an outgoing stream is saved as `{name}` too");
+            return Err(node.blame(error.with_help("rename the tensor or the stream")));
+        }
+        self.graph.set_origin(node.span.clone());
+        node.check(self.graph.output(name, &tensor))
+    }
+
+    fn check_unused(&mut self, programs: &'a [Entry], compute_sets: &'a [Entry]) {
+        if self.programs.values().any(|program| matches!(program, Lazy::Unused(_))) {
+            // A program that never runs must not choose a layout.
+            self.graph.settle_all();
+        }
+        self.each(programs, |this, entry| this.program(&entry.key, &entry.value).map(drop));
+        self.each(compute_sets, |this, entry| this.compute_set(&entry.key, &entry.value).map(drop));
+    }
+}
+
+/// The state of the compute set or program that `user` names.
+fn look_up<'a, Id: Copy>(
+    known: &FxHashMap<&str, Lazy<'a, Id>>,
+    what: &str,
+    name: &str,
+    user: &Node,
+) -> Read<Lazy<'a, Id>> {
+    known.get(name).copied().ok_or_else(|| user.blame(unknown_among(what, name, known.keys())))
+}

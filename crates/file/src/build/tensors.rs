@@ -1,0 +1,213 @@
+//! `[tensors]`: types, shapes, mappings and initial values.
+
+use ipusim_diagnostic::{Result, diagnostic, unknown_name};
+use ipusim_graph::{Array, Graph, Init, Map, Tensor};
+use ipusim_region::TileId;
+use ipusim_vertex::{DType, Elements};
+
+use super::Builder;
+use super::keys::read_type;
+use crate::errors::{Read, all, join};
+use crate::language::{Each, Number, Scope, dimension};
+use crate::tree::{Data, Entry, Node};
+
+const MAX_MAP_ENTRIES: usize = 4_000_000;
+const MAP_KEYS: [&str; 5] = ["linear", "tile", "like", "broadcast_of", "dim"];
+const MAP_ENTRY_KEYS: [&str; 4] = ["view", "tile", "each", "where"];
+const INIT_FORMS: [&str; 4] = ["values", "uniform", "normal", "file"];
+
+impl<'a> Builder<'a> {
+    /// All are made before any is mapped, since a mapping may name a later one.
+    pub(super) fn declare_tensors(&mut self, entries: &'a [Entry]) {
+        self.each(entries, Self::declare);
+        self.each(entries, Self::describe);
+    }
+
+    fn declare(&mut self, entry: &Entry) -> Read<()> {
+        let (name, node) = (&*entry.key, &entry.value);
+        self.names.tensors.insert(name.to_owned(), None);
+        if name.is_empty() || name != name.trim() {
+            let error =
+                diagnostic!(BadValue, "a name cannot be empty, nor start or end with a space");
+            return Err(entry.blame_key(error));
+        }
+        node.table("a tensor", &["type", "shape", "map", "init", "constant"], |table| {
+            let dtype = table.need("type").and_then(read_type);
+            let scope = self.names.scope();
+            let shape = table.need("shape").and_then(|node| scope.read_list(node, Number::count));
+            let (dtype, shape) = join!(dtype, shape)?;
+            self.graph.set_origin(node.span.clone());
+            let tensor = table.need("shape")?.check(self.graph.tensor(name, dtype, &shape))?;
+            self.names.tensors.insert(name.to_owned(), Some(tensor));
+            Ok(())
+        })
+    }
+
+    fn describe(&mut self, entry: &'a Entry) -> Read<()> {
+        let Some(Some(tensor)) = self.names.tensors.get(&*entry.key).cloned() else {
+            return Ok(());
+        };
+        let node = &entry.value;
+        let map = node.get("map").map_or(Ok(()), |node| {
+            let map = read_map(node, &tensor, &self.graph, &mut self.names.scope())?;
+            node.check(self.graph.map(&tensor, map))
+        });
+        let init = node.get("init").map_or(Ok(()), |node| self.init(&entry.key, &tensor, node));
+        let constant = node.get("constant").map_or(Ok(()), |node| {
+            if self.names.scope().read(node, Number::switch)? {
+                node.check(self.graph.make_constant(&tensor))?;
+            }
+            Ok(())
+        });
+        join!(map, init, constant).map(drop)
+    }
+
+    fn init(&mut self, name: &'a str, tensor: &Tensor, node: &'a Node) -> Read<()> {
+        let scope = self.names.scope();
+        let init = match &node.data {
+            Data::Text(text) if text.trim().eq_ignore_ascii_case("iota") => Init::Iota,
+            Data::List(_) => {
+                return Err(node.expected("a number, \"iota\" or `{ values = [...] }`"));
+            }
+            Data::Table(entries) => {
+                node.table("`init`", &INIT_FORMS, |_| Ok(()))?;
+                let [Entry { key, value, .. }] = &entries[..] else {
+                    let forms = INIT_FORMS.join("`, `");
+                    return Err(node.blame(diagnostic!(BadValue, "`init` takes one of `{forms}`")));
+                };
+                let pair = || match scope.read_list(value, |number| Ok(number.float()))?[..] {
+                    [first, second] => Ok((first, second)),
+                    _ => Err(value.blame(diagnostic!(BadValue, "`{key}` takes two numbers"))),
+                };
+                match &**key {
+                    "values" => Init::Values(read_values(value, tensor, &self.graph, &scope)?),
+                    "uniform" => pair().map(|(low, high)| Init::Uniform(low, high))?,
+                    "normal" => pair().map(|(mean, deviation)| Init::Normal(mean, deviation))?,
+                    _ => {
+                        self.init_files.push((name, value));
+                        return value.text("a path").map(drop);
+                    }
+                }
+            }
+            _ => Init::Fill(scope.read(node, Ok)?.float()),
+        };
+        node.check(self.graph.init(tensor, init))
+    }
+}
+
+/// `number`, if an element of `dtype` can hold it.
+pub(super) fn element(dtype: DType, number: Number) -> Result<f64> {
+    let value = Some(number.float()).filter(|&value| dtype.accepts(value));
+    value.ok_or_else(|| diagnostic!(BadValue, "{number} is not a value of {dtype}"))
+}
+
+fn read_values(node: &Node, tensor: &Tensor, graph: &Graph, scope: &Scope) -> Read<Array> {
+    let mut values = Vec::new();
+    let mut shape = flatten(node, tensor.dtype(), scope, &mut values)?;
+    let len = values.len() as u64;
+    let per_replica = graph.replica_dim().map(|x| [&[x.into()], tensor.shape()].concat());
+    if shape.len() == 1 || len == 0 {
+        shape = match per_replica {
+            Some(shape) if len != tensor.len() && len == shape[0] * tensor.len() => shape,
+            _ => tensor.shape().to_vec(),
+        };
+    }
+    node.check(Array::from_elements(&shape, Elements::from_f64(tensor.dtype(), values.into_iter())))
+}
+
+/// Appends the numbers of nested lists, and gives their shape.
+fn flatten(node: &Node, dtype: DType, scope: &Scope, values: &mut Vec<f64>) -> Read<Vec<u64>> {
+    let rows = node.items();
+    if !rows.iter().any(|row| !std::ptr::eq(row, node) && matches!(row.data, Data::List(_))) {
+        let row = scope.read_list(node, |number| element(dtype, number))?;
+        values.extend(&row);
+        return Ok(vec![row.len() as u64]);
+    }
+    let first = flatten(&rows[0], dtype, scope, values)?;
+    for row in &rows[1..] {
+        let shape = flatten(row, dtype, scope, values)?;
+        if shape != first {
+            let error =
+                diagnostic!(BadShape, "this row has the shape {shape:?}, the first {first:?}");
+            return Err(row.blame(error));
+        }
+    }
+    Ok([&[rows.len() as u64], &first[..]].concat())
+}
+
+fn read_map<'a>(
+    node: &'a Node,
+    tensor: &Tensor,
+    graph: &Graph,
+    scope: &mut Scope<'a>,
+) -> Read<Map> {
+    match &node.data {
+        Data::Text(text) if text.trim().eq_ignore_ascii_case("linear") => Ok(Map::LINEAR),
+        Data::Text(text) => Err(node.blame(unknown_name("mapping", text, ["linear"]))),
+        Data::Table(entries) if node.get("view").is_none() => {
+            node.table("a mapping", &MAP_KEYS, |_| Ok(()))?;
+            match (&entries[..], node.get("broadcast_of"), node.get("dim")) {
+                ([_, _], Some(leader), Some(dim)) => {
+                    let (leader, index) = (scope.read_view(leader), scope.read(dim, Number::int));
+                    let (leader, index) = join!(leader, index)?;
+                    let dim = dim.check(dimension(&leader, index))?;
+                    Ok(Map::BroadcastOf(leader, dim))
+                }
+                ([Entry { key, value, .. }], None, None) => match &**key {
+                    "like" => scope.read_view(value).map(Map::Like),
+                    "tile" => {
+                        value.check(graph.tile(scope.read(value, Number::int)?)).map(Map::Tile)
+                    }
+                    _ => read_linear(value, scope),
+                },
+                _ => Err(node.blame(diagnostic!(
+                    BadValue,
+                    "a mapping takes one of `linear`, `tile`, `like`, or `broadcast_of` with `dim`"
+                ))),
+            }
+        }
+        Data::Table(_) | Data::List(_) => {
+            let mut claims = Vec::new();
+            all(node.items().iter().map(|entry| claim(entry, tensor, graph, scope, &mut claims)))?;
+            Ok(Map::Explicit(claims))
+        }
+        _ => Err(node.expected("\"linear\", a table such as `{ tile = 0 }`, or a list of entries")),
+    }
+}
+
+fn read_linear(node: &Node, scope: &Scope) -> Read<Map> {
+    node.table("a linear mapping", &["grain", "min_per_tile"], |table| {
+        let grain = table.maybe("grain", |node| scope.read(node, Number::count));
+        let min_per_tile = table.maybe("min_per_tile", |node| scope.read(node, Number::count));
+        let (grain, min_per_tile) = join!(grain, min_per_tile)?;
+        Ok(Map::Linear { grain, min_per_tile })
+    })
+}
+
+/// Adds what one entry of an explicit mapping stands for. Without a `view` it is all of `tensor`.
+fn claim<'a>(
+    entry: &'a Node,
+    tensor: &Tensor,
+    graph: &Graph,
+    scope: &mut Scope<'a>,
+    claims: &mut Vec<(Tensor, TileId)>,
+) -> Read<()> {
+    let (each, (view, tile)) = entry.table("an entry of a mapping", &MAP_ENTRY_KEYS, |table| {
+        Each::read(table, scope, |scope| {
+            let view = table.maybe("view", |node| scope.view_formula(node));
+            let tile = table.need("tile").and_then(|node| scope.formula(node));
+            join!(view, tile)
+        })
+    })?;
+    each.repeat(scope, &mut |scope| {
+        if claims.len() >= MAX_MAP_ENTRIES {
+            let error = diagnostic!(Limit, "a mapping has more than {MAX_MAP_ENTRIES} entries");
+            return Err(entry.blame(error));
+        }
+        let view = view.as_ref().map_or_else(|| Ok(tensor.clone()), |x| scope.evaluate_view(x));
+        let tile =
+            scope.evaluate_as(&tile, Number::int).and_then(|x| tile.node.check(graph.tile(x)));
+        claims.push(join!(view, tile)?);
+        Ok(())
+    })
+}

@@ -1,0 +1,83 @@
+//! Reading text, and writing files whole or not at all.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use ipusim_diagnostic::{Diagnostic, Result, Source, Span, diagnostic};
+use tempfile::TempPath;
+
+const MAX_TEXT_BYTES: u64 = 256 << 20;
+
+pub(crate) fn cannot(action: &str, path: &Path, error: impl std::fmt::Display) -> Diagnostic {
+    let reason = error.to_string();
+    // The number, and the name of a temporary file, mean nothing to a user.
+    let reason = reason.split(" (os error").next().unwrap_or_default();
+    diagnostic!(Io, "cannot {action} `{}`: {reason}", path.display())
+}
+
+pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+}
+
+/// The text of a file in UTF-8, or in UTF-16 with a byte-order mark.
+pub fn read_text(path: &Path) -> Result<Arc<Source>> {
+    let too_large = || {
+        let (path, most) = (path.display(), MAX_TEXT_BYTES >> 20);
+        diagnostic!(Limit, "`{path}` is past the limit of {most} MiB for a text file")
+    };
+    let file = File::open(path).map_err(|error| cannot("read", path, error))?;
+    if file.metadata().is_ok_and(|metadata| metadata.len() > MAX_TEXT_BYTES) {
+        return Err(too_large());
+    }
+    let mut bytes = Vec::new();
+    let read = file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
+    if read.map_err(|error| cannot("read", path, error))? as u64 > MAX_TEXT_BYTES {
+        return Err(too_large());
+    }
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let source = Source::new(path.display().to_string(), text);
+    let fault = source.text.find(if malformed { char::REPLACEMENT_CHARACTER } else { '\0' });
+    match fault {
+        Some(at) => Err(diagnostic!(Syntax, "`{}` is not {} text", source.name, encoding.name())
+            .with_help("save it as UTF-8, or as UTF-16 with a byte-order mark")
+            .at(Span::new(&source, at..at))),
+        None => Ok(source),
+    }
+}
+
+/// Replaces a file with `contents`, or leaves it as it was.
+pub fn write_whole(path: &Path, contents: &[u8]) -> Result<()> {
+    commit(stage(path, |file| file.write_all(contents))?, path)
+}
+
+/// Writes a file beside `path`, which is deleted unless it is given to [`commit`].
+pub(crate) fn stage(
+    path: &Path,
+    write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+) -> Result<TempPath> {
+    let staged = || {
+        let existing = match path.metadata() {
+            Ok(metadata) if metadata.is_file() => Some(metadata),
+            Ok(_) => return Err(io::Error::other("it is not a plain file")),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => return Err(error),
+        };
+        // Made like any other file: the library's own default is private to its owner.
+        let file = (tempfile::Builder::new().prefix(".ipusim-"))
+            .make_in(path.parent().unwrap_or(path), |path| File::create_new(path))?;
+        if let Some(existing) = existing {
+            file.as_file().set_permissions(existing.permissions())?;
+        }
+        let mut writer = BufWriter::new(file.as_file());
+        write(&mut writer)?;
+        writer.into_inner()?;
+        Ok(file.into_temp_path())
+    };
+    staged().map_err(|error| cannot("write", path, error))
+}
+
+pub(crate) fn commit(staged: TempPath, path: &Path) -> Result<()> {
+    staged.persist(path).map_err(|error| cannot("write", path, error.error))
+}

@@ -1,0 +1,175 @@
+//! A parsed graph file, and what a caller can change about it.
+
+use std::path::{Path, PathBuf};
+
+use ipusim_diagnostic::{Diagnostics, Source, diagnostic};
+use ipusim_graph::Graph;
+use ipusim_machine::Machine;
+use ipusim_vertex::Family;
+use rustc_hash::FxHashSet;
+
+use crate::disk::{has_extension, read_text};
+use crate::errors::{Read, all, join};
+use crate::machine_file::{find_machine, machine_at, with_keys};
+use crate::parse::parse;
+use crate::tree::{Entry, Node};
+
+/// The keys that only a graph has, among the TOML and JSON files of a project.
+const TELLING_KEYS: [&str; 4] = ["program", "tensors", "compute_sets", "programs"];
+
+/// A file of initial values.
+#[derive(Clone, Debug)]
+pub struct Input {
+    /// The tensor or stream that it is for. Without one, the file's arrays go by their own names.
+    pub name: Option<String>,
+    /// A `.npy`, `.npz` or `.safetensors` file.
+    pub path: PathBuf,
+}
+
+/// What the command line adds to a graph file. Each part wins over the file and its `[[tests]]`.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// The name or the path of a machine.
+    pub machine: Option<String>,
+    /// Machine keys and their values.
+    pub set: Vec<(String, String)>,
+    /// Parameters, and an expression for each.
+    pub params: Vec<(String, String)>,
+    /// Initial values and the data of streams.
+    pub inputs: Vec<Input>,
+    /// The codelets that compute sets may name.
+    pub codelets: Vec<Family>,
+    /// Checks the shapes in tensors' files but reads no values: for a graph that will not be run.
+    pub skip_values: bool,
+}
+
+/// A graph that was built from a file.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Loaded {
+    /// The graph.
+    pub graph: Graph,
+    /// Each parameter and its value, in the order of the file.
+    pub params: Vec<(String, String)>,
+    /// The host time that went to reading tensor files.
+    pub read_seconds: f64,
+}
+
+/// One entry of `[[tests]]`.
+#[derive(Clone, Copy, Debug)]
+pub struct TestCase<'a> {
+    /// Its name, which is fit to be part of a file's name.
+    pub name: &'a str,
+    machine: Option<&'a Node>,
+    set: &'a [Entry],
+    pub(crate) params: &'a [Entry],
+}
+
+/// A TOML or JSON graph file that has been parsed, and can be built any number of times.
+#[derive(Debug)]
+pub struct GraphFile {
+    path: PathBuf,
+    pub(crate) root: Node,
+}
+
+impl GraphFile {
+    /// Reads and parses a file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Diagnostics> {
+        let path = path.as_ref();
+        if has_extension(path, "onnx") {
+            let error =
+                diagnostic!(Unsupported, "`{}`: ONNX models are not supported", path.display());
+            return Err(error.with_help("write the graph as a .toml or .json file").into());
+        }
+        Ok(Self { path: path.to_owned(), root: parse(&read_text(path)?)? })
+    }
+
+    /// Parses `text` as if it were the file at `path`.
+    pub fn from_text(path: impl Into<PathBuf>, text: &str) -> Result<Self, Diagnostics> {
+        let path = path.into();
+        Ok(Self { root: parse(&Source::new(path.display().to_string(), text))?, path })
+    }
+
+    /// Opens a file that was found in a search, unless it is not meant as a graph. One that cannot
+    /// be parsed is taken for a graph if it has a graph's keys in it, so that it is not passed over.
+    pub fn open_if_graph(path: &Path) -> Option<Result<Self, Diagnostics>> {
+        if !has_extension(path, "toml") && !has_extension(path, "json") {
+            return None;
+        }
+        let opened = Self::open(path);
+        let is_graph = match &opened {
+            Ok(file) => {
+                let is_structured = |node: &Node| node.as_text().is_none();
+                TELLING_KEYS.iter().any(|key| file.root.get(key).is_some_and(is_structured))
+            }
+            Err(errors) => errors[0].span.as_ref().is_none_or(|span| {
+                let mentions = |key| {
+                    [format!("[{key}"), format!("\"{key}\""), format!("\n{key}")]
+                        .iter()
+                        .any(|mention| span.source.text.contains(mention))
+                };
+                TELLING_KEYS.iter().any(mentions)
+            }),
+        };
+        is_graph.then_some(opened)
+    }
+
+    /// The entries of `[[tests]]`.
+    pub fn tests(&self) -> Result<Vec<TestCase<'_>>, Diagnostics> {
+        let mut seen = FxHashSet::default();
+        all(self.root.get("tests").map_or(&[][..], Node::items).iter().map(|node| {
+            node.table("a test", &["name", "machine", "set", "params"], |table| {
+                let name = table.need("name").and_then(|node| test_name(node, &mut seen));
+                let set = table.maybe("set", |node| node.entries("machine keys"));
+                let params = table.maybe("params", |node| node.entries("parameters"));
+                let (name, set, params) = join!(name, set, params)?;
+                let (set, params) = (set.unwrap_or_default(), params.unwrap_or_default());
+                Ok(TestCase { name, machine: table.get("machine"), set, params })
+            })
+        }))
+    }
+
+    /// The machine that the graph would be built for.
+    pub fn machine(
+        &self,
+        options: &LoadOptions,
+        test: Option<TestCase>,
+    ) -> Result<Machine, Diagnostics> {
+        let own = test.and_then(|test| test.machine).or(self.root.get("machine"));
+        let machine = match (&options.machine, own) {
+            (Some(name), _) => find_machine(name, Path::new(""))?,
+            (None, Some(node)) => machine_at(node, self.folder())?,
+            (None, None) => Machine::default(),
+        };
+        let mut machine = with_keys(machine, test.map_or(&[][..], |test| test.set))?;
+        all(options.set.iter().map(|(key, value)| Ok(machine.set(key, value.as_str())?)))?;
+        Ok(machine)
+    }
+
+    /// Builds the graph, or one of its `[[tests]]`. On failure the warnings are among the errors.
+    pub fn build(
+        &self,
+        options: &LoadOptions,
+        test: Option<TestCase>,
+    ) -> Result<Loaded, Diagnostics> {
+        crate::build::build(self, options, test)
+    }
+
+    /// What paths in the file are relative to.
+    pub(crate) fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+}
+
+fn test_name<'a>(node: &'a Node, seen: &mut FxHashSet<String>) -> Read<&'a str> {
+    let name = node.text("a name")?;
+    if name.is_empty() || name.contains(|c: char| c.is_control() || "/\\".contains(c)) {
+        return Err(node.expected("a name that can be part of a file's name"));
+    }
+    // Some file systems ignore case.
+    if !seen.insert(name.to_lowercase()) {
+        return Err(node.blame(diagnostic!(BadValue, "there are two tests called `{name}`")));
+    }
+    Ok(name)
+}

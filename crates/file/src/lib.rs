@@ -1,0 +1,22 @@
+//! Graph files, machine files and tensor files.
+//!
+//! TOML and JSON become one tree whose nodes know their place in the text. A [`GraphFile`] is that
+//! tree; [`GraphFile::build`] walks it with the builder, and reports all its mistakes in one go.
+//!
+//! Invariant: knows no op and no codelet by name, and nothing of scheduling or of results.
+
+mod arrays;
+mod build;
+mod disk;
+mod errors;
+mod graph_file;
+mod language;
+mod machine_file;
+mod parse;
+mod tree;
+
+pub use arrays::{Destination, StoredArray, TensorFile};
+pub use build::{Form, StepKey, StepType, find_codelet, find_family, step_types};
+pub use disk::{read_text, write_whole};
+pub use graph_file::{GraphFile, Input, LoadOptions, Loaded, TestCase};
+pub use machine_file::find_machine;
