@@ -25,8 +25,6 @@ pub struct TensorDef {
     pub init: Option<Init>,
     /// Whether writes are forbidden.
     pub constant: bool,
-    /// Whether the user, and not an op or the default, said where its elements are.
-    pub mapped_by_user: bool,
     /// Where a file declares it.
     pub origin: Option<Span>,
     pub(crate) mapping: Mapping,
@@ -160,7 +158,6 @@ impl Graph {
             shape: shape.to_vec(),
             init: None,
             constant: false,
-            mapped_by_user: false,
             origin: self.origin.clone(),
             mapping: Mapping::Open,
             followers: Vec::new(),

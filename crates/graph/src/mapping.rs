@@ -71,7 +71,6 @@ impl Graph {
             Map::BroadcastOf(leader, dim) => return self.follow(id, leader, Some(dim)),
             Map::Explicit(entries) => Arc::new(self.explicit(id, &entries)?),
         };
-        self.tensors[id.index()].mapped_by_user = true;
         self.set_layout(id, layout);
         Ok(())
     }
@@ -264,7 +263,6 @@ impl Graph {
             .with_help("give one of the tensors a mapping of its own"));
         }
         self.tensors[id.index()].mapping = Mapping::Following(leader, dim);
-        self.tensors[id.index()].mapped_by_user = true;
         match self.followed_layout(id) {
             Some(layout) => self.set_layout(id, layout),
             None => leaders

@@ -1,7 +1,7 @@
 //! The handle by which a program names elements.
 
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_region::{Slice, TensorId, View};
+use ipusim_region::{Pattern, Slice, TensorId, View, first_overlap};
 use ipusim_vertex::DType;
 
 /// A tensor, or a view of one or more: a shape and an element type, but no values.
@@ -86,6 +86,32 @@ impl Tensor {
         let views: Vec<View> = tensors.iter().map(|tensor| tensor.view.clone()).collect();
         let view = View::concat(&views, dim)?;
         Ok(Self { view, dtype: tensors[0].dtype })
+    }
+
+    /// Whether the two share an element.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (mut ours, mut theirs) = (self.view.pieces(), other.view.pieces());
+        ours.sort_by_key(|&(tensor, _)| tensor);
+        theirs.sort_by_key(|&(tensor, _)| tensor);
+        ours.chunk_by(|a, b| a.0 == b.0).any(|ours| {
+            let first = theirs.partition_point(|&(tensor, _)| tensor < ours[0].0);
+            let theirs = theirs[first..].iter().take_while(|&&(tensor, _)| tensor == ours[0].0);
+            let indices: Vec<Pattern> =
+                ours.iter().chain(theirs).map(|(_, piece)| piece.track(1)).collect();
+            indices.len() > ours.len()
+                && first_overlap(&indices, ours.len(), |_, other, _| other >= ours.len()).is_some()
+        })
+    }
+
+    /// Whether the two plainly name the same elements in the same order. Views that get there by
+    /// different cuts may not be recognised.
+    #[doc(hidden)]
+    pub fn same_elements(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|tensor| {
+            let pieces = tensor.view.pieces().into_iter();
+            pieces.map(|(tensor, piece)| (tensor, piece.sorted_by(0))).collect::<Vec<_>>()
+        });
+        ours == theirs
     }
 
     fn with(&self, view: Result<View>) -> Result<Self> {

@@ -158,7 +158,7 @@ machine! {
     exchange_bytes_per_cycle: Bytes = |given| given.whole(1, 1 << 20).map(Bytes),
     /// The exchange moves whole aligned words of this size.
     exchange_word_bytes: Bytes = |given| given.power_of_two(8),
-    /// Neighbouring tiles that share a bus. One can use it all if the rest are idle or listen to the same data.
+    /// Neighbouring tiles that share a bus. What all of them receive arrives at its full width.
     tiles_per_bus: u32 = |given| given.count(1, 64),
     /// From the end of a sync until the first word arrives.
     exchange_latency_cycles: Cycles = |given| given.cycles(),

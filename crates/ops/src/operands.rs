@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{ComputeSet, Edge, Graph, Init, Tensor};
-use ipusim_region::{Layout, Pattern, first_overlap};
+use ipusim_region::Layout;
 use ipusim_vertex::DType;
 
 /// Where a result goes.
@@ -156,29 +156,10 @@ impl From<&Tensor> for Scale {
     }
 }
 
-/// Whether two views share an element.
-pub(crate) fn overlap(one: &Tensor, other: &Tensor) -> bool {
-    let (mut ours, mut theirs) = (one.view().pieces(), other.view().pieces());
-    ours.sort_by_key(|&(tensor, _)| tensor);
-    theirs.sort_by_key(|&(tensor, _)| tensor);
-    ours.chunk_by(|a, b| a.0 == b.0).any(|ours| {
-        let first = theirs.partition_point(|&(tensor, _)| tensor < ours[0].0);
-        let theirs = theirs[first..].iter().take_while(|&&(tensor, _)| tensor == ours[0].0);
-        let patterns: Vec<Pattern> =
-            ours.iter().chain(theirs).map(|(_, piece)| piece.track(1)).collect();
-        patterns.len() > ours.len()
-            && first_overlap(&patterns, ours.len(), |_, other, _| other >= ours.len()).is_some()
-    })
-}
-
 /// `input`, or a copy of it if element-wise work into `out` would overwrite an element that
 /// another vertex reads. Both are mapped. Reading just the element that is written is safe.
 pub(crate) fn unaliased(graph: &mut Graph, input: &Tensor, out: &Tensor) -> Result<Tensor> {
-    let in_step = |tensor: &Tensor| {
-        let pieces = tensor.view().pieces().into_iter();
-        pieces.map(|(tensor, piece)| (tensor, piece.sorted_by(0))).collect::<Vec<_>>()
-    };
-    if !overlap(input, out) || in_step(input) == in_step(out) {
+    if !input.overlaps(out) || input.same_elements(out) {
         return Ok(input.clone());
     }
     copy_aside(graph, input, if input.len() == out.len() { out } else { input })

@@ -63,9 +63,13 @@ pub fn first_overlap(
         {
             continue;
         }
-        let mut places: Vec<usize> = cluster.iter().map(|&(_, place)| place).collect();
-        places.sort_unstable();
-        let found = overlap_within(patterns, &places, subjects, first.start, &mut clash);
+        let found = if cluster.iter().all(|&(_, place)| patterns[place].is_run()) {
+            overlap_of_runs(cluster, subjects, &mut clash)
+        } else {
+            let mut places: Vec<usize> = cluster.iter().map(|&(_, place)| place).collect();
+            places.sort_unstable();
+            overlap_within(patterns, &places, subjects, first.start, &mut clash)
+        };
         if found.is_some() {
             return found;
         }
@@ -81,6 +85,29 @@ fn is_nested(pattern: &Pattern) -> bool {
         reach += (dim.len - 1) * dim.step[0].abs();
         clears
     })
+}
+
+/// A sweep over runs in order of their starts, which needs no boxes.
+fn overlap_of_runs(
+    runs: &[(Range<i64>, usize)],
+    subjects: usize,
+    clash: &mut dyn FnMut(usize, usize, i64) -> bool,
+) -> Option<(usize, usize, i64)> {
+    // The runs that may still be open: subjects, and others.
+    let mut open: [PerAxis<(i64, usize)>; 2] = Default::default();
+    for (run, place) in runs {
+        let is_subject = *place < subjects;
+        for earlier in &mut open[..if is_subject { 2 } else { 1 }] {
+            earlier.retain(|&mut (end, _)| end > run.start);
+            let mut pairs =
+                earlier.iter().map(|&(_, other)| (other.min(*place), other.max(*place)));
+            if let Some((one, other)) = pairs.find(|&(one, other)| clash(one, other, run.start)) {
+                return Some((one, other, run.start));
+            }
+        }
+        open[usize::from(!is_subject)].push((run.end, *place));
+    }
+    None
 }
 
 fn overlap_within(

@@ -25,6 +25,8 @@ pub struct Layout {
     /// For each box, how far each axis moves the slot.
     strides: Vec<i64>,
     blocks: Vec<(TileId, u64)>,
+    /// The slots before each block, and then all of them.
+    slots_before: Vec<u64>,
     tree: OnceLock<Tree>,
 }
 
@@ -66,6 +68,10 @@ impl Layout {
             pieces.iter().map(|(tile, piece)| (*tile, piece.bounds(0).end as u64)).collect();
         blocks.sort_unstable_by_key(|&(tile, slots)| (tile, std::cmp::Reverse(slots)));
         blocks.dedup_by_key(|&mut (tile, _)| tile);
+        let mut slots_before = vec![0];
+        blocks.iter().for_each(|&(_, slots)| {
+            slots_before.push(slots_before[slots_before.len() - 1] + slots)
+        });
         let len = pieces.iter().map(|(_, piece)| piece.count() as u64).sum();
 
         let (mut boxes, mut homes, mut strides) =
@@ -82,7 +88,7 @@ impl Layout {
                 strides.extend(steps);
             });
         }
-        Self { len, digits, boxes, homes, strides, blocks, tree: OnceLock::new() }
+        Self { len, digits, boxes, homes, strides, blocks, slots_before, tree: OnceLock::new() }
     }
 
     /// The number of elements.
@@ -102,8 +108,18 @@ impl Layout {
 
     /// The number of slots on a tile.
     pub fn slots_on(&self, tile: TileId) -> u64 {
-        let block = self.blocks.binary_search_by_key(&tile, |&(tile, _)| tile);
-        block.map_or(0, |block| self.blocks[block].1)
+        tile.find_in(&self.blocks).map_or(0, |block| self.blocks[block].1)
+    }
+
+    /// The number of slots on the tiles before one that holds elements. Added to a slot, it gives
+    /// a *serial*: a number for the slot that is unique across the tiles.
+    pub fn slots_before(&self, tile: TileId) -> u64 {
+        self.slots_before[tile.find_in(&self.blocks).expect("the tile holds elements")]
+    }
+
+    /// The number of slots on all the tiles. It is above `len` if the layout has gaps.
+    pub fn slots(&self) -> u64 {
+        self.slots_before[self.blocks.len()]
     }
 
     /// The whole map, as pieces of (index, slot).
@@ -134,13 +150,15 @@ impl Layout {
         });
     }
 
-    /// The index of the element in a slot, if one is there. Slow: it is for messages.
-    pub fn index_at(&self, tile: TileId, slot: i64) -> Option<u64> {
+    /// The tile of a serial, and the index of its element if it is no gap. Slow: it is for messages.
+    pub fn element_at(&self, serial: u64) -> (TileId, Option<u64>) {
+        let block = self.slots_before.partition_point(|&before| before <= serial) - 1;
+        let (tile, slot) = (self.blocks[block].0, (serial - self.slots_before[block]) as i64);
         let mut found = None;
         for (_, piece) in self.pieces().filter(|&(home, _)| home == tile) {
             piece.clip(1, slot..slot + 1, &mut |point| found = Some(point.base[0] as u64));
         }
-        found
+        (tile, found)
     }
 
     fn locate_in_runs(&self, piece: Piece, emit: &mut dyn FnMut(TileId, Piece)) {

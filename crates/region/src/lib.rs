@@ -27,6 +27,22 @@ pub use view::{MAX_ELEMENTS, MAX_RANK, Slice, View, checked_len};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TileId(pub u32);
 
+impl TileId {
+    /// Its place in a table of tiles.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// Its place in a list that is in order of tile. Quickest if the list leaves no tile out.
+    pub fn find_in<T>(self, list: &[(Self, T)]) -> Option<usize> {
+        let guess = self.index().checked_sub(list.first()?.0.index())?;
+        match list.get(guess) {
+            Some(&(tile, _)) if tile == self => Some(guess),
+            _ => list.binary_search_by_key(&self, |&(tile, _)| tile).ok(),
+        }
+    }
+}
+
 impl fmt::Display for TileId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

@@ -1,0 +1,155 @@
+//! Which stored elements a task reads and writes.
+
+use ipusim_graph::{ComputeSet, Edge, EdgeSource, Graph, Tensor, VertexId};
+use ipusim_region::{Pattern, Piece, TensorId, TileId};
+
+use crate::Task;
+
+/// What is done to some elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Use {
+    /// They are read.
+    Read,
+    /// They are written.
+    Write,
+    /// Their values are dead from here on.
+    Undefine,
+}
+
+/// One use of a strided set of elements on one tile.
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// What is done.
+    pub how: Use,
+    /// To which tensor.
+    pub tensor: TensorId,
+    /// On which tile.
+    pub tile: TileId,
+    /// To which slots, as serials (see `Layout::slots_before`).
+    pub serials: Pattern,
+    /// By which vertex, and through which of its compute set's edges.
+    pub by: Option<(VertexId, usize)>,
+}
+
+/// Emits the stored pieces of an edge, as (place in the edge, slot).
+pub(crate) fn locate_edge(
+    graph: &Graph,
+    set: &ComputeSet,
+    edge: &Edge,
+    emit: &mut dyn FnMut(TensorId, TileId, Piece),
+) {
+    locate_wanted(graph, set, edge, &|_| true, emit);
+}
+
+fn locate_wanted(
+    graph: &Graph,
+    set: &ComputeSet,
+    edge: &Edge,
+    wanted: &dyn Fn(TensorId) -> bool,
+    emit: &mut dyn FnMut(TensorId, TileId, Piece),
+) {
+    let len = edge.extent().len as i64;
+    match edge.source() {
+        EdgeSource::Slots { tensor, tile, first } if len > 0 && wanted(tensor) => {
+            emit(tensor, tile, Piece::run([0, first as i64], len));
+        }
+        EdgeSource::Region(region) => {
+            for part in set.pieces_of(region).iter().filter(|part| wanted(part.tensor)) {
+                let piece = part.piece.clone();
+                match part.tile {
+                    Some(tile) => emit(part.tensor, tile, piece),
+                    None => graph
+                        .layout(part.tensor)
+                        .locate(piece, &mut |tile, piece| emit(part.tensor, tile, piece)),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+impl Task {
+    /// The views that it uses, other than through vertices.
+    pub(crate) fn views(&self) -> Vec<(Use, &Tensor)> {
+        match self {
+            Self::Execute(_) => Vec::new(),
+            // A replica with no source keeps what it had.
+            Self::Copy(from, to, Some(sources)) if sources.contains(&None) => {
+                vec![(Use::Read, from), (Use::Read, to), (Use::Write, to)]
+            }
+            Self::Copy(from, to, _) => vec![(Use::Read, from), (Use::Write, to)],
+            Self::StreamIn(_, to) => vec![(Use::Write, to)],
+            Self::WriteUndef(tensor) => vec![(Use::Undefine, tensor)],
+            Self::StreamOut(from, _)
+            | Self::Print(from)
+            | Self::Test(from)
+            | Self::Output(from) => {
+                vec![(Use::Read, from)]
+            }
+        }
+    }
+
+    /// The accesses that are `wanted`. A write that names an element twice keeps its repeats.
+    pub(crate) fn accesses(
+        &self,
+        graph: &Graph,
+        wanted: &dyn Fn(TensorId, Use) -> bool,
+    ) -> Vec<Access> {
+        let mut accesses = Vec::new();
+        let mut add = |how, by, tensor, tile, piece: Piece| {
+            let slots = if how == Use::Write {
+                piece.map(|[_, slot]| [slot]).sorted_by(0)
+            } else {
+                piece.track(1)
+            };
+            let serials = slots.shifted(0, graph.layout(tensor).slots_before(tile) as i64);
+            accesses.push(Access { how, tensor, tile, serials, by });
+        };
+        for (how, view) in self.views() {
+            for (tensor, piece) in
+                view.view().pieces().into_iter().filter(|&(tensor, _)| wanted(tensor, how))
+            {
+                graph
+                    .layout(tensor)
+                    .locate(piece, &mut |tile, piece| add(how, None, tensor, tile, piece));
+            }
+        }
+        if let Self::Execute(set) = *self {
+            let set = graph.compute_set(set);
+            for vertex in (0..set.vertices().len() as u32).map(VertexId) {
+                for (field, edge) in set.connections(vertex) {
+                    let uses = [(Use::Read, field.role.reads()), (Use::Write, field.role.writes())];
+                    for (how, _) in uses.into_iter().filter(|&(_, applies)| applies) {
+                        locate_wanted(
+                            graph,
+                            set,
+                            &set.edges()[edge],
+                            &|tensor| wanted(tensor, how),
+                            &mut |tensor, tile, piece| {
+                                add(how, Some((vertex, edge)), tensor, tile, piece);
+                            },
+                        );
+                    }
+                }
+            }
+        }
+        accesses
+    }
+}
+
+/// As in "`x[1, 2]` on tile 3".
+pub(crate) fn describe_element(graph: &Graph, tensor: TensorId, serial: u64) -> String {
+    let def = graph.def(tensor);
+    match graph.layout(tensor).element_at(serial) {
+        (tile, Some(index)) => format!("`{}` on tile {tile}", def.element_name(index)),
+        (tile, None) => format!("a gap in `{}` on tile {tile}", def.name),
+    }
+}
+
+/// As in "vertex 4 (`Stub` on tile 2, field `in`)".
+pub(crate) fn describe_vertex(set: &ComputeSet, (vertex, edge): (VertexId, usize)) -> String {
+    let tile = set.vertices()[vertex.0 as usize].tile;
+    let field =
+        set.connections(vertex).find(|&(_, own)| own == edge).map_or("", |(field, _)| &field.name);
+    format!("vertex {} (`{:?}` on tile {tile}, field `{field}`)", vertex.0, set.codelet_of(vertex))
+}

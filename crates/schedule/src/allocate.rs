@@ -1,0 +1,159 @@
+//! An address for every block, such that blocks that are alive together do not overlap.
+
+use std::cmp::Reverse;
+
+use ipusim_machine::Bytes;
+use ipusim_region::TileId;
+use rayon::prelude::*;
+
+use crate::liveness::{Life, Time};
+use crate::memory::Census;
+use crate::{BufferId, PerTile, Place};
+
+/// The search that is tried on a tile which does not fit is quadratic.
+const MOST_BLOCKS_SEARCHED: usize = 4096;
+
+/// The memory map of the tiles of one replica.
+#[derive(Debug, Default)]
+pub struct Allocation {
+    /// For each tile in use: the addresses of its data, above its code and vertex state.
+    tiles: PerTile<std::ops::Range<Bytes>>,
+    /// For each buffer, the addresses of its block on each tile. Only in a schedule for replay.
+    blocks: Vec<PerTile<std::ops::Range<Bytes>>>,
+}
+
+impl Allocation {
+    /// The tiles in use, in order, each with the addresses that its buffers lie within.
+    pub fn tiles(&self) -> &[(TileId, std::ops::Range<Bytes>)] {
+        &self.tiles
+    }
+
+    /// The addresses of a block, if the buffer is ever alive and has one there.
+    pub fn block(&self, place: Place) -> Option<std::ops::Range<Bytes>> {
+        let blocks = self.blocks.get(place.buffer.index())?;
+        place.tile.find_in(blocks).map(|index| blocks[index].1.clone())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Block {
+    buffer: BufferId,
+    size: Bytes,
+    address: Bytes,
+}
+
+pub(crate) fn allocate(census: &Census, align: Bytes, keep_blocks: bool) -> Allocation {
+    let lives = &census.lives.of;
+    // In order of birth; of those born together the longest-lived lie lowest, so that the others
+    // leave no gap when they go.
+    let mut order: Vec<BufferId> = census.buffers().collect();
+    order.sort_by_key(|buffer| {
+        (first(&lives[buffer.index()]), Reverse(last(&lives[buffer.index()])))
+    });
+    let mut on_tiles: Vec<Vec<Block>> = vec![Vec::new(); census.resident.len()];
+    for buffer in order {
+        census.for_each_block(buffer, &mut |tile, size| {
+            let index = tile.find_in(&census.resident).expect("every tile with a block is in use");
+            on_tiles[index].push(Block { buffer, size, address: Bytes::ZERO });
+        });
+    }
+
+    let capacity = census.graph.machine().bytes_per_tile();
+    let tiles = on_tiles.par_iter_mut().zip(&census.resident).with_min_len(16).map(
+        |(blocks, (tile, resident))| {
+            let base = resident.total().round_up(align);
+            let mut top = place_in_time_order(blocks, lives, align);
+            if base + top > capacity && blocks.len() <= MOST_BLOCKS_SEARCHED {
+                let mut other = blocks.clone();
+                let other_top = place_largest_first(&mut other, lives, align);
+                if other_top < top {
+                    (*blocks, top) = (other, other_top);
+                }
+            }
+            (*tile, base..base + top)
+        },
+    );
+    let tiles: PerTile<std::ops::Range<Bytes>> = tiles.collect();
+
+    let mut blocks = vec![Vec::new(); if keep_blocks { lives.len() } else { 0 }];
+    for ((tile, data), on_tile) in tiles.iter().zip(on_tiles).filter(|_| keep_blocks) {
+        for block in on_tile {
+            let start = data.start + block.address;
+            blocks[block.buffer.index()].push((*tile, start..start + block.size));
+        }
+    }
+    Allocation { tiles, blocks }
+}
+
+fn first(life: &Life) -> Time {
+    *life[0].start()
+}
+
+fn last(life: &Life) -> Time {
+    *life[life.len() - 1].end()
+}
+
+fn meet(one: &Life, other: &Life) -> bool {
+    let (few, many) = if one.len() <= other.len() { (one, other) } else { (other, one) };
+    few.iter().any(|times| {
+        let next = many.partition_point(|other| other.end() < times.start());
+        many.get(next).is_some_and(|other| other.start() <= times.end())
+    })
+}
+
+/// The start of the tightest gap of `size` among `taken`, which is in order of address, else its top.
+fn best_fit(taken: impl Iterator<Item = Block>, size: Bytes, align: Bytes) -> Bytes {
+    let (mut free, mut best) = (Bytes::ZERO, None);
+    for block in taken {
+        let gap = block.address - free;
+        if gap >= size && best.is_none_or(|(least, _)| gap < least) {
+            best = Some((gap, free));
+        }
+        free = free.max((block.address + block.size).round_up(align));
+    }
+    best.map_or(free, |(_, start)| start)
+}
+
+/// A linear scan over blocks in order of birth. Gives the highest address.
+fn place_in_time_order(blocks: &mut [Block], lives: &[Life], align: Bytes) -> Bytes {
+    let life = |block: &Block| &lives[block.buffer.index()];
+    // Blocks that will never be freed, or are born with nothing freed yet, need no search.
+    let end_of_run = blocks.iter().map(|block| last(life(block))).max().unwrap_or(0);
+    let (mut floor, mut stacked, mut top) = (Bytes::ZERO, Bytes::ZERO, Bytes::ZERO);
+    let mut open: Vec<Block> = Vec::new();
+    for block in blocks {
+        let (own, now) = (life(block), first(life(block)));
+        if now == 0 {
+            block.address = stacked;
+            stacked = (stacked + block.size).round_up(align);
+            if open.is_empty() && own[..] == [0..=end_of_run] {
+                floor = stacked;
+            } else {
+                open.push(*block);
+            }
+        } else {
+            open.retain(|other| last(life(other)) >= now);
+            let in_the_way = open.iter().filter(|other| meet(life(other), own));
+            let above_floor =
+                in_the_way.map(|other| Block { address: other.address - floor, ..*other });
+            block.address = floor + best_fit(above_floor, block.size, align);
+            open.insert(open.partition_point(|other| other.address <= block.address), *block);
+        }
+        top = top.max(block.address + block.size);
+    }
+    top
+}
+
+/// Slower, but leaves fewer gaps. Gives the highest address.
+fn place_largest_first(blocks: &mut [Block], lives: &[Life], align: Bytes) -> Bytes {
+    blocks.sort_by_key(|block| Reverse(block.size));
+    let mut placed: Vec<Block> = Vec::with_capacity(blocks.len());
+    for block in blocks.iter_mut() {
+        let in_the_way = placed
+            .iter()
+            .filter(|other| meet(&lives[other.buffer.index()], &lives[block.buffer.index()]));
+        block.address = best_fit(in_the_way.copied(), block.size, align);
+        placed.insert(placed.partition_point(|other| other.address <= block.address), *block);
+    }
+    blocks.iter().map(|block| block.address + block.size).max().unwrap_or_default()
+}

@@ -1,0 +1,174 @@
+//! From one task to its phases.
+
+mod copy;
+mod execute;
+mod hazards;
+mod traffic;
+mod workers;
+
+use std::collections::BTreeMap;
+
+use ipusim_diagnostic::Diagnostics;
+use ipusim_graph::{Graph, Tensor};
+use ipusim_machine::{Bytes, Cycles};
+use ipusim_region::TileId;
+use rustc_hash::FxHashMap;
+
+use crate::work::{Load, Phase, Resident};
+use crate::{BufferId, Options, PerTile, Site, StepKind, Task, Tree, Use, Work};
+
+/// Blocks start on whole vectors at the least.
+const LEAST_ALIGN: Bytes = Bytes(8);
+
+/// What lowering any task needs.
+pub(crate) struct Context<'a> {
+    graph: &'a Graph,
+    tree: &'a Tree,
+    options: Options<'a>,
+    /// Every block starts at a multiple of this, so an offset into one tells its alignment.
+    pub align: Bytes,
+}
+
+/// One task on its way to being a [`Work`].
+struct Lowering<'a> {
+    graph: &'a Graph,
+    options: Options<'a>,
+    /// The first site of the task, which messages blame.
+    site: &'a Site,
+    scratch: Space,
+    constants: Space,
+    resident: FxHashMap<TileId, Resident>,
+    work: Work,
+    diagnostics: Diagnostics,
+}
+
+/// A buffer whose blocks grow as parts of them are handed out.
+struct Space {
+    buffer: BufferId,
+    align: Bytes,
+    used: FxHashMap<TileId, Bytes>,
+}
+
+impl Space {
+    /// The offset of `bytes` more on a tile.
+    fn take(&mut self, tile: TileId, bytes: Bytes) -> Bytes {
+        let used = self.used.entry(tile).or_default();
+        let offset = used.round_up(self.align);
+        *used = offset + bytes;
+        offset
+    }
+}
+
+fn by_tile<T>(values: impl IntoIterator<Item = (TileId, T)>) -> PerTile<T> {
+    let mut values = Vec::from_iter(values);
+    values.sort_unstable_by_key(|&(tile, _)| tile);
+    values
+}
+
+impl<'a> Context<'a> {
+    pub fn new(graph: &'a Graph, tree: &'a Tree, options: Options<'a>) -> Self {
+        let codelets = tree.tasks().iter().flat_map(|(task, _)| match task {
+            Task::Execute(set) => graph.compute_set(*set).codelets(),
+            _ => &[],
+        });
+        let fields = codelets.flat_map(|codelet| &codelet.signature().fields);
+        let least = LEAST_ALIGN.max(graph.machine().atomic_store_bytes());
+        let align = fields
+            .map(|field| Bytes(field.align.next_power_of_two().into()))
+            .fold(least, Bytes::max);
+        Self { graph, tree, options, align }
+    }
+
+    pub fn lower(&self, index: usize) -> (Work, Diagnostics) {
+        let (task, site) = &self.tree.tasks()[index];
+        let [scratch, constants] = BufferId::of_task(self.graph.tensors().len(), index)
+            .map(|buffer| Space { buffer, align: self.align, used: FxHashMap::default() });
+        let mut lowering = Lowering {
+            graph: self.graph,
+            options: self.options,
+            site: self.tree.site(*site),
+            scratch,
+            constants,
+            resident: FxHashMap::default(),
+            work: Work::default(),
+            diagnostics: Diagnostics::default(),
+        };
+        lowering.lower(task);
+        let work = Work {
+            scratch: by_tile(lowering.scratch.used),
+            constant_space: by_tile(lowering.constants.used),
+            resident: by_tile(lowering.resident),
+            ..lowering.work
+        };
+        (work, lowering.diagnostics)
+    }
+}
+
+impl Lowering<'_> {
+    fn lower(&mut self, task: &Task) {
+        for (how, view) in task.views() {
+            // A dead element may be named twice, and then counting would not tell what is dead.
+            let is_countable = how != Use::Undefine || !hazards::repeats_elements(view);
+            for (tensor, piece) in view.view().pieces() {
+                let footprint = self.work.footprints.entry(tensor).or_default();
+                footprint.reads |= how == Use::Read;
+                footprint.written +=
+                    if how != Use::Read && is_countable { piece.count() as u64 } else { 0 };
+            }
+            if how == Use::Write {
+                self.check_written_once(view);
+            }
+        }
+        match task {
+            Task::Execute(set) => self.execute(task, self.graph.compute_set(*set)),
+            Task::Copy(from, to, sources) => self.copy(from, to, sources.as_deref()),
+            Task::StreamIn(_, tensor) | Task::StreamOut(tensor, _) | Task::Print(tensor) => {
+                self.stream(tensor)
+            }
+            Task::Test(_) => self.broadcast_word(),
+            Task::WriteUndef(_) | Task::Output(_) => {}
+        }
+    }
+
+    /// Each chip has its own way to the host, and every tile waits for the whole copy.
+    fn stream(&mut self, tensor: &Tensor) {
+        let machine = self.graph.machine();
+        let mut by_ipu = BTreeMap::<u32, Bytes>::new();
+        for (tile, _, piece) in self.graph.placement(tensor) {
+            *by_ipu.entry(tile.0 / machine.tiles_per_ipu()).or_default() +=
+                Bytes(piece.count() as u64 * tensor.dtype().size());
+        }
+        let Some(&most) = by_ipu.values().max() else { return };
+        self.sync("", self.spans_ipus());
+        let phase = Phase::new(StepKind::Host, "", Load::All(machine.host_time(most)));
+        self.work.phases.push(Phase { bytes: Some(by_ipu.into_values().sum()), ..phase });
+    }
+
+    /// The tile that holds a condition sends it to all the others.
+    fn broadcast_word(&mut self) {
+        let (machine, others) = (self.graph.machine(), self.graph.num_tiles() - 1);
+        let word = machine.exchange_word_bytes();
+        self.sync("", self.spans_ipus());
+        if others > 0 {
+            let last_ipu = others / machine.tiles_per_ipu();
+            let link = if last_ipu > 0 {
+                machine.link_time(word, machine.hops(0, last_ipu))
+            } else {
+                Cycles::ZERO
+            };
+            let time = machine.exchange_latency_cycles() + machine.exchange_time(word).max(link);
+            let phase = Phase::new(StepKind::Exchange, "", Load::All(time));
+            self.work.phases.push(Phase { bytes: Some(word * others.into()), ..phase });
+        }
+    }
+
+    fn sync(&mut self, suffix: &'static str, across_ipus: bool) {
+        let machine = self.graph.machine();
+        let cycles = if across_ipus { machine.global_sync_cycles() } else { machine.sync_cycles() };
+        self.work.phases.push(Phase::new(StepKind::Sync, suffix, Load::All(cycles)));
+    }
+
+    fn spans_ipus(&self) -> bool {
+        self.graph.num_tiles() > self.graph.machine().tiles_per_ipu()
+    }
+}

@@ -1,0 +1,213 @@
+//! The price of moving data: one exchange, then the copies within each tile.
+//!
+//! The exchange moves whole aligned words, to and from any addresses. Anything else lands in a
+//! buffer with the words around it, and a copy vertex puts it in place. A tile's own data is
+//! copied too, unless there is an exchange anyway and sending it to itself is quicker.
+
+mod exchange;
+mod route;
+
+use std::hash::BuildHasher;
+
+use ipusim_machine::{Bytes, Cycles, Machine};
+use ipusim_region::{Piece, TileId};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{Lowering, by_tile};
+use crate::work::{Load, Phase};
+use crate::{CopyCodelet, Movement, Place, StepKind};
+use exchange::{Exchange, Inbound};
+use route::{Copies, Route};
+
+/// A strided piece of data at its source.
+pub(super) struct Parcel {
+    pub from: Place,
+    /// Maps (offset in the destination, offset in the source), in elements, in normal form.
+    pub piece: Piece,
+}
+
+impl Parcel {
+    pub fn new(from: Place, piece: Piece) -> Self {
+        Self { from, piece: piece.sorted_by(0) }
+    }
+}
+
+/// What one tile does with data once any exchange is over.
+#[derive(Default)]
+struct OnTile {
+    copies: Copies,
+    /// The room for words that a copy then puts in place.
+    landing: Bytes,
+    /// Its own data that the exchange could carry instead, and that data's size.
+    optional: (Copies, Bytes),
+}
+
+/// Moves that happen at once.
+pub(super) struct Traffic<'a> {
+    machine: &'a Machine,
+    copy: CopyCodelet,
+    /// Whether every parcel comes from another replica.
+    is_foreign: bool,
+    exchange: Exchange<'a>,
+    tiles: FxHashMap<TileId, OnTile>,
+    movement: Option<Movement>,
+}
+
+impl<'a> Traffic<'a> {
+    /// `sources` names the replica that each replica receives from, if that is not itself.
+    pub fn new(lowering: &Lowering<'a>, sources: Option<&[Option<u32>]>) -> Self {
+        let machine = lowering.graph.machine();
+        Self {
+            machine,
+            copy: lowering.options.copy,
+            is_foreign: sources.is_some(),
+            exchange: Exchange::new(lowering.graph, sources),
+            tiles: FxHashMap::default(),
+            movement: lowering.options.for_replay.then(Movement::default),
+        }
+    }
+
+    /// Moves parcels of elements of `size` bytes to one block.
+    pub fn send(&mut self, to: Place, size: u64, parcels: &[Parcel]) {
+        for parcel in parcels {
+            let route = Route::of(parcel, size, self.machine, self.copy);
+            if parcel.from.tile == to.tile && !self.is_foreign {
+                self.keep_local(to.tile, &route);
+            } else {
+                // Equal sources are one multicast, as when a broadcast view is copied.
+                let key = FxBuildHasher.hash_one((parcel.from, route.wire, parcel.piece.track(1)));
+                let delivery = self.exchange.new_delivery(key);
+                self.exchange.send(parcel.from, &route, key, delivery);
+                self.exchange.cross_links(parcel.from.tile, &[to.tile], route.wire);
+                self.receive(to.tile, delivery, Inbound::of(&route));
+            }
+        }
+        self.record(parcels, size, (to, Bytes::ZERO), &[]);
+    }
+
+    /// Gathers parcels into one run, and delivers it to each of `receivers`, at a cost in time
+    /// that is the sum of their numbers and not the product.
+    pub fn multicast(&mut self, receivers: &[(Place, Bytes)], size: u64, parcels: &mut [Parcel]) {
+        let Some(&first) = receivers.first() else { return };
+        self.record(parcels, size, first, receivers);
+        parcels.sort_by_key(|parcel| parcel.from.tile);
+        let routes: Vec<Route> =
+            parcels.iter().map(|parcel| Route::of(parcel, size, self.machine, self.copy)).collect();
+        let tiles: Vec<TileId> = receivers.iter().map(|(place, _)| place.tile).collect();
+        let one_per_ipu = self.exchange.one_per_ipu(&tiles);
+
+        let key = FxBuildHasher.hash_one(first);
+        let delivery = self.exchange.new_delivery(key);
+        let mut all = Inbound::default();
+        for (index, (parcel, route)) in parcels.iter().zip(&routes).enumerate() {
+            if tiles.iter().any(|&tile| tile != parcel.from.tile) {
+                self.exchange.send(
+                    parcel.from,
+                    route,
+                    FxBuildHasher.hash_one((key, index)),
+                    delivery,
+                );
+                self.exchange.cross_links(parcel.from.tile, &one_per_ipu, route.wire);
+            }
+            all.add(Inbound::of(route));
+        }
+        for tile in tiles {
+            let start = parcels.partition_point(|parcel| parcel.from.tile < tile);
+            let own = parcels[start..]
+                .iter()
+                .zip(&routes[start..])
+                .take_while(|(parcel, _)| parcel.from.tile == tile);
+            let mut remote = all;
+            for (_, route) in own {
+                remote.remove(Inbound::of(route));
+                self.keep_local(tile, route);
+            }
+            self.receive(tile, delivery, remote);
+        }
+    }
+
+    /// Adds the phases, whose names get these suffixes, and gives the transfers.
+    pub fn finish(
+        mut self,
+        lowering: &mut Lowering,
+        exchange_suffix: &'static str,
+        copy_suffix: &'static str,
+    ) -> Movement {
+        let workers = self.machine.workers();
+        let (mut times, mut vertices) = (Vec::new(), 0);
+        for (tile, OnTile { mut copies, landing, optional: (optional, bytes) }) in
+            by_tile(self.tiles)
+        {
+            let time = |copies: Copies| copies.time(self.copy, workers);
+            let as_copies = time(copies + optional) - time(copies);
+            if self.exchange.is_needed() && self.machine.exchange_time(bytes) < as_copies {
+                self.exchange.loop_back(tile, bytes, optional.pieces);
+            } else {
+                copies = copies + optional;
+            }
+            if landing > Bytes::ZERO {
+                lowering.scratch.take(tile, landing);
+            }
+            if copies.pieces > 0 {
+                let resident = lowering.resident.entry(tile).or_default();
+                resident.vertex_state += copies.state_bytes();
+                resident.needs_copy_code = true;
+                vertices += u64::from(copies.vertices(self.copy, workers));
+                times.push((tile, time(copies)));
+            }
+        }
+        self.exchange.finish(lowering, exchange_suffix);
+        if !times.is_empty() {
+            push_copies(lowering, copy_suffix, times, vertices);
+        }
+        self.movement.unwrap_or_default()
+    }
+
+    fn keep_local(&mut self, tile: TileId, route: &Route) {
+        let on_tile = self.tiles.entry(tile).or_default();
+        match route.landed {
+            None => {
+                on_tile.optional =
+                    (on_tile.optional.0 + route.as_copy, on_tile.optional.1 + route.wire)
+            }
+            Some(_) => on_tile.copies = on_tile.copies + route.as_copy,
+        }
+    }
+
+    fn receive(&mut self, tile: TileId, delivery: usize, inbound: Inbound) {
+        if inbound.landed.pieces > 0 {
+            let on_tile = self.tiles.entry(tile).or_default();
+            on_tile.copies = on_tile.copies + inbound.landed;
+            on_tile.landing += inbound.landing;
+        }
+        self.exchange.receive(tile, delivery, inbound);
+    }
+
+    fn record(
+        &mut self,
+        parcels: &[Parcel],
+        size: u64,
+        (to, offset): (Place, Bytes),
+        runs: &[(Place, Bytes)],
+    ) {
+        let Some(movement) = &mut self.movement else { return };
+        for Parcel { from, piece } in parcels {
+            movement.push_transfer(to, *from, &piece.clone().shifted(0, (offset.0 / size) as i64));
+        }
+        let elements: i64 = parcels.iter().map(|parcel| parcel.piece.count()).sum();
+        movement.end_delivery(size, Bytes(elements as u64 * size), runs);
+    }
+}
+
+fn push_copies(
+    lowering: &mut Lowering,
+    suffix: &'static str,
+    times: Vec<(TileId, Cycles)>,
+    vertices: u64,
+) {
+    let codelets = [(lowering.options.copy.name.to_owned(), vertices)].into();
+    lowering
+        .work
+        .phases
+        .push(Phase { codelets, ..Phase::new(StepKind::Compute, suffix, Load::Some(times)) });
+}

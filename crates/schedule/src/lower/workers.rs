@@ -1,0 +1,43 @@
+//! How long a tile takes over vertices that each run on one worker.
+
+use std::cmp::Reverse;
+
+use ipusim_machine::Cycles;
+use smallvec::{SmallVec, smallvec};
+
+/// The tile cycles for vertices of these worker cycles. The dearest goes first, and each takes
+/// the first worker that is free.
+pub(super) fn tile_time(vertices: &mut [u64], workers: u32) -> Cycles {
+    vertices.sort_unstable_by_key(|&cycles| Reverse(cycles));
+    let mut loads: SmallVec<[u64; 8]> = smallvec![0; vertices.len().min(workers as usize)];
+    for &cycles in vertices.iter() {
+        if let Some(load) = loads.iter_mut().min() {
+            *load = load.saturating_add(cycles);
+        }
+    }
+    (0..).zip(loads).map(|(worker, load)| finish(worker, load, workers)).max().unwrap_or_default()
+}
+
+/// When worker number `worker` ends `load` worker cycles. Workers issue in turn, so each is a
+/// cycle behind the one before; the last holds the supervisor's slot, which then loses a cycle.
+pub(super) fn finish(worker: u32, load: u64, workers: u32) -> Cycles {
+    let blocks_supervisor = worker + 1 == workers && workers > 1;
+    Cycles(load) * workers.into() + Cycles(u64::from(worker) + u64::from(blocks_supervisor))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The figures that Graphcore's model gives for equal vertices.
+    #[test]
+    fn equal_vertices_take_the_published_time() {
+        let time = |count| tile_time(&mut vec![100; count], 6).0;
+        assert_eq!([0, 1, 2, 6, 7, 12, 14].map(time), [0, 600, 601, 606, 1200, 1206, 1801]);
+    }
+
+    #[test]
+    fn a_long_vertex_is_not_left_until_last() {
+        assert_eq!(tile_time(&mut [10, 10, 10, 10, 10, 10, 50], 6), Cycles(300));
+    }
+}
