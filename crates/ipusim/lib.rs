@@ -1,1 +1,40 @@
 //! A tile-accurate simulator of Graphcore's IPU.
+//!
+//! Build a [`Graph`] for a [`Machine`], from [`ops`] or from compute sets of your own, and give it
+//! to a [`Simulator`] for its values, cycles and memory.
+//!
+//! ```
+//! use ipusim::ops::{Cast, Op};
+//! use ipusim::{DType, Graph, Init, Machine, Map, Simulator};
+//!
+//! let mut graph = Graph::new(Machine::named("gc200")?);
+//! let x = graph.tensor("x", DType::F32, &[4, 256])?;
+//! graph.map(&x, Map::LINEAR)?;
+//! graph.init(&x, Init::Iota)?;
+//! let y = Cast::new(x.index(0, -1)?).dtype(DType::F16).add_to(&mut graph)?;
+//! graph.output("y", &y)?;
+//!
+//! let report = Simulator::new().run(graph)?;
+//! assert_eq!(report.values("y").unwrap().values().to_f64()[..2], [768.0, 769.0]);
+//! assert_eq!(report.timing.steps[1].tiles, 8);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod outcome;
+mod simulator;
+
+pub use ipusim_codelets::families as builtin_codelets;
+pub use ipusim_diagnostic::{Code, Diagnostic, Diagnostics, Severity};
+pub use ipusim_graph::{
+    Array, CodeletRef, ComputeSet, ComputeSetId, Edge, FunctionId, Graph, Init, Map, Program,
+    Tensor, VertexBuilder,
+};
+pub use ipusim_machine::{Bytes, Cycles, Machine, Setting};
+pub use ipusim_ops as ops;
+pub use ipusim_region::{Slice, TileId};
+pub use ipusim_schedule::{ByKind, Memory, StepKind, StepTiming, Timing};
+pub use ipusim_vertex as vertex;
+pub use ipusim_vertex::{DType, f16};
+
+pub use outcome::{Event, Failure, HostSeconds, OutputValues, Report};
+pub use simulator::Simulator;

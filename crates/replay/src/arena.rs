@@ -1,0 +1,226 @@
+//! Every tile's memory, in one allocation that many threads work on at once.
+//!
+//! Each pointer is checked against its block. That threads keep apart is the schedule's guarantee:
+//! it exists only if no stage of a step writes what another part of that stage uses.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+
+use ipusim_diagnostic::Result;
+use ipusim_graph::Tensor;
+use ipusim_machine::Bytes;
+use ipusim_region::{Dim, Piece, TensorId, TileId};
+use ipusim_schedule::{Delivery, Movement, Place, Schedule};
+use memmap2::{MmapMut, MmapRaw};
+use rayon::prelude::*;
+
+use crate::host::Budget;
+use crate::{WORTH_THREADS, strided};
+
+/// Tiles start on cache lines, so that threads share none.
+const TILE_ALIGN: Bytes = Bytes(64);
+/// A smaller arena would take longer to clear as huge pages than to fault in as small ones.
+#[cfg(target_os = "linux")]
+const WORTH_HUGE_PAGES: Bytes = Bytes(8 << 20);
+
+pub(crate) struct Arena<'a> {
+    schedule: &'a Schedule,
+    memory: MmapRaw,
+    /// For each tile up to the last in use: its offset in a replica, less its lowest data address.
+    origins: Vec<i64>,
+    replica_bytes: usize,
+}
+
+/// Bytes that several threads may use, each its own part.
+#[derive(Clone, Copy)]
+pub(crate) struct Shared<'a> {
+    start: *mut u8,
+    len: usize,
+    owner: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: it only hands out raw pointers, whose users answer for keeping apart.
+unsafe impl Sync for Shared<'_> {}
+
+impl<'a> Shared<'a> {
+    fn new(start: *const u8, len: usize) -> Self {
+        Self { start: start.cast_mut(), len, owner: PhantomData }
+    }
+
+    /// The start of `len` bytes at `offset`.
+    pub fn run(self, offset: Bytes, len: Bytes) -> *mut u8 {
+        assert!((offset + len).0 <= self.len as u64, "a run is outside its block");
+        self.start.wrapping_add(offset.0 as usize)
+    }
+
+    /// The first element of one track of some loops, all of whose elements are inside.
+    fn strided(self, size: u64, first: i64, dims: &[Dim<2>], track: usize) -> *mut u8 {
+        let (least, most) = dims.iter().fold((first, first), |(least, most), dim| {
+            let reach = (dim.len - 1) * dim.step[track];
+            (least + reach.min(0), most + reach.max(0))
+        });
+        assert!(
+            least >= 0 && (most as u64 + 1) * size <= self.len as u64,
+            "a transfer is outside its block"
+        );
+        self.start.wrapping_add(first as usize * size as usize)
+    }
+
+    /// # Safety
+    /// `self` must be writable; no element that is written may be read here or used elsewhere.
+    unsafe fn copy_from(self, from: Self, size: u64, base: [i64; 2], dims: &[Dim<2>]) {
+        let (to, from) =
+            (self.strided(size, base[0], dims, 0), from.strided(size, base[1], dims, 1));
+        // SAFETY: `strided` checked the bounds; the rest is the caller's promise.
+        unsafe { strided::copy(to, from, size as usize, dims) }
+    }
+}
+
+impl<'a> Arena<'a> {
+    /// Each tile gets the peak of its allocation, zeroed.
+    pub fn new(schedule: &'a Schedule, budget: &mut Budget) -> Result<Self> {
+        let tiles = schedule.allocation().tiles();
+        let mut origins = vec![0; tiles.last().map_or(0, |(tile, _)| tile.index() + 1)];
+        let mut replica = Bytes::ZERO;
+        for (tile, data) in tiles {
+            origins[tile.index()] = (replica.0 as i64).wrapping_sub(data.start.0 as i64);
+            replica += (data.end - data.start).round_up(TILE_ALIGN);
+        }
+        let total = replica * schedule.graph().replicas().into();
+        budget.spend(total, "the tiles' memories")?;
+        let memory = MmapMut::map_anon(total.0.max(1) as usize)
+            .map_err(|_| Budget::refused(total, "the tiles' memories"))?;
+        #[cfg(target_os = "linux")]
+        if total >= WORTH_HUGE_PAGES {
+            // Only a hint: small pages are slower, not wrong.
+            let _ = memory.advise(memmap2::Advice::HugePage);
+        }
+        Ok(Self { schedule, memory: memory.into(), origins, replica_bytes: replica.0 as usize })
+    }
+
+    pub fn block(&self, replica: u32, place: Place) -> Shared<'_> {
+        let block =
+            self.schedule.allocation().block(place).expect("a buffer in use has an address");
+        let offset = replica as usize * self.replica_bytes
+            + (self.origins[place.tile.index()] + block.start.0 as i64) as usize;
+        let whole = Shared::new(self.memory.as_mut_ptr(), self.memory.len());
+        let len = block.end - block.start;
+        Shared::new(whole.run(Bytes(offset as u64), len), len.0 as usize)
+    }
+
+    /// Does a movement of the schedule for each pair of (replica, the replica that it reads).
+    pub fn perform(&mut self, movement: &Movement, replicas: &[(u32, u32)]) {
+        for &(to, from) in replicas {
+            let deliver = |delivery| self.deliver(movement, delivery, to, from);
+            if movement.bytes() < WORTH_THREADS {
+                movement.deliveries().iter().for_each(deliver);
+            } else {
+                movement.deliveries().par_iter().for_each(deliver);
+            }
+        }
+    }
+
+    fn deliver(&self, movement: &Movement, delivery: &Delivery, to: u32, from: u32) {
+        for (transfer, dims) in movement.transfers(delivery) {
+            let (target, source) = (self.block(to, transfer.to), self.block(from, transfer.from));
+            // SAFETY: no destination of a movement overlaps another, or any source.
+            unsafe { target.copy_from(source, delivery.element_size, transfer.base, dims) };
+        }
+        let mut runs = movement
+            .multicast(delivery)
+            .iter()
+            .map(|&(place, offset)| self.block(to, place).run(offset, delivery.bytes));
+        if let Some(gathered) = runs.next() {
+            // SAFETY: as above, and this thread has just filled the first run.
+            runs.for_each(|run| unsafe {
+                run.copy_from_nonoverlapping(gathered, delivery.bytes.0 as usize)
+            });
+        }
+    }
+
+    /// Copies the elements of `tensor` to `host`, in row-major order.
+    pub fn read(&self, replica: u32, tensor: &Tensor, host: &mut [u8]) {
+        let host = Shared::new(host.as_mut_ptr(), host.len());
+        self.for_each_piece(tensor, |tile, stored, piece| {
+            let (block, piece) =
+                (self.block(replica, Place { buffer: stored.into(), tile }), piece.sorted_by(0));
+            // SAFETY: `host` is borrowed uniquely, and each position is in one piece.
+            unsafe { host.copy_from(block, tensor.dtype().size(), piece.base, &piece.dims) };
+        });
+    }
+
+    /// Copies `host` to the elements of `tensor`, which the schedule has found to be all different.
+    pub fn write(&mut self, replica: u32, tensor: &Tensor, host: &[u8]) {
+        self.for_each_piece(tensor, |tile, stored, piece| {
+            // SAFETY: the pieces name different elements, and `self` is borrowed uniquely.
+            unsafe {
+                self.store(
+                    replica,
+                    Place { buffer: stored.into(), tile },
+                    tensor.dtype().size(),
+                    &piece,
+                    host,
+                )
+            };
+        });
+    }
+
+    /// Fills a stored tensor in chunks of `chunk` elements, in parallel. `values` is given a chunk's
+    /// number, and a function to call with each replica's bytes for it.
+    pub fn fill(
+        &mut self,
+        tensor: TensorId,
+        chunk: u64,
+        values: impl Fn(u64, &mut dyn FnMut(u32, &[u8])) + Sync,
+    ) {
+        let graph = self.schedule.graph();
+        let (layout, size) = (graph.layout(tensor), graph.def(tensor).dtype.size());
+        (0..layout.len().div_ceil(chunk)).into_par_iter().for_each(|number| {
+            let first = number * chunk;
+            let mut pieces = Vec::new();
+            let indices = Piece::run([0, first as i64], chunk.min(layout.len() - first) as i64);
+            layout.locate(indices, &mut |tile, piece| {
+                pieces.push((Place { buffer: tensor.into(), tile }, piece))
+            });
+            values(number, &mut |replica, host| {
+                // SAFETY: chunks have different elements, and `self` is borrowed uniquely.
+                pieces.iter().for_each(|(place, piece)| unsafe {
+                    self.store(replica, *place, size, piece, host)
+                });
+            });
+        });
+    }
+
+    /// Copies `host` into a block.
+    pub fn put(&mut self, replica: u32, place: Place, offset: Bytes, host: &[u8]) {
+        let to = self.block(replica, place).run(offset, Bytes(host.len() as u64));
+        // SAFETY: the run is inside the arena, which is borrowed uniquely.
+        unsafe { to.copy_from_nonoverlapping(host.as_ptr(), host.len()) };
+    }
+
+    /// Copies a piece of (position in `host`, slot) into a block.
+    ///
+    /// # Safety
+    /// No other thread may be using those slots.
+    unsafe fn store(&self, replica: u32, place: Place, size: u64, piece: &Piece, host: &[u8]) {
+        let piece = piece.swapped().sorted_by(0);
+        // SAFETY: the caller's promise; `host` is only read.
+        unsafe {
+            self.block(replica, place).copy_from(
+                Shared::new(host.as_ptr(), host.len()),
+                size,
+                piece.base,
+                &piece.dims,
+            )
+        };
+    }
+
+    fn for_each_piece(&self, tensor: &Tensor, visit: impl Fn(TileId, TensorId, Piece) + Sync) {
+        let pieces = self.schedule.graph().placement(tensor);
+        if Bytes(tensor.len() * tensor.dtype().size()) < WORTH_THREADS {
+            pieces.into_iter().for_each(|(tile, stored, piece)| visit(tile, stored, piece));
+        } else {
+            pieces.into_par_iter().for_each(|(tile, stored, piece)| visit(tile, stored, piece));
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Runs a compute set's vertices, tiles in parallel.
+#![allow(unsafe_code)]
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use ipusim_graph::{ComputeSet, VertexId};
+use ipusim_machine::{Bytes, Machine};
+use ipusim_region::TileId;
+use ipusim_schedule::{Place, Work};
+use ipusim_vertex::{Elements, Extent, Fault, Role, Rounding, Vector, Vertex};
+use rayon::prelude::*;
+use rustc_hash::FxBuildHasher;
+
+use crate::WORTH_THREADS;
+use crate::arena::Arena;
+
+/// One run of a compute set on one replica.
+pub(crate) struct Launch<'a> {
+    pub machine: &'a Machine,
+    pub set: &'a ComputeSet,
+    pub work: &'a Work,
+    pub replica: u32,
+    /// Differs for every launch of a run.
+    pub seed: u64,
+    /// Whether to look for infinities and NaNs, which costs a pass over the outputs.
+    pub seeks_overflow: bool,
+}
+
+/// The first vertex, in order of tile, to which each thing happened.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub fault: Option<(VertexId, Fault)>,
+    pub overflow: Option<(VertexId, Overflow)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Overflow {
+    PastF16,
+    NonFinite,
+}
+
+/// Buffers that a thread reuses from one vertex to the next.
+#[derive(Default)]
+struct Frame {
+    extents: Vec<Extent>,
+    pointers: Vec<*mut u8>,
+    roles: Vec<Role>,
+    snapshots: Vec<Elements>,
+}
+
+impl Findings {
+    fn then(self, later: Self) -> Self {
+        Self { fault: self.fault.or(later.fault), overflow: self.overflow.or(later.overflow) }
+    }
+}
+
+impl Launch<'_> {
+    pub fn run(&self, arena: &mut Arena) -> Findings {
+        let arena = &*arena;
+        if self.work.vertex_bytes < WORTH_THREADS {
+            let mut frame = Frame::default();
+            let tiles = self.work.tiles.iter().map(|tile| self.run_tile(arena, &mut frame, tile));
+            return tiles.fold(Findings::default(), Findings::then);
+        }
+        let tiles = self
+            .work
+            .tiles
+            .par_iter()
+            .map_init(Frame::default, |frame, tile| self.run_tile(arena, frame, tile));
+        tiles.reduce(Findings::default, Findings::then)
+    }
+
+    fn run_tile(
+        &self,
+        arena: &Arena,
+        frame: &mut Frame,
+        (tile, vertices): &(TileId, Range<u32>),
+    ) -> Findings {
+        let mut findings = Findings::default();
+        for &vertex in &self.work.vertices[vertices.start as usize..vertices.end as usize] {
+            match self.run_vertex(arena, frame, *tile, vertex) {
+                Ok(overflow) => {
+                    findings.overflow =
+                        findings.overflow.or(overflow.map(|overflow| (vertex, overflow)))
+                }
+                Err(fault) => return Findings { fault: Some((vertex, fault)), ..findings },
+            }
+        }
+        findings
+    }
+
+    fn run_vertex(
+        &self,
+        arena: &Arena,
+        frame: &mut Frame,
+        tile: TileId,
+        id: VertexId,
+    ) -> Result<Option<Overflow>, Fault> {
+        let Frame { extents, pointers, roles, snapshots } = frame;
+        pointers.clear();
+        roles.clear();
+        snapshots.clear();
+        for (field, edge) in self.set.connections(id) {
+            let (operand, extent) = (self.work.operands[edge], self.set.edges()[edge].extent());
+            let mut pointer = match extent.len {
+                0 => std::ptr::dangling_mut::<u64>().cast(),
+                len => arena
+                    .block(self.replica, Place { buffer: operand.buffer, tile })
+                    .run(operand.offset, Bytes(len * extent.dtype.size())),
+            };
+            if operand.overwritten && field.role == Role::Input {
+                // Work in place: the codelet must not hold two references to the same bytes.
+                let mut snapshot = Elements::zeros(extent.dtype, extent.len as usize);
+                // SAFETY: the run is inside its block, and only this thread works on this tile.
+                snapshot
+                    .as_vector_mut()
+                    .into_bytes()
+                    .copy_from_slice(unsafe { run(pointer, extent) }.as_bytes());
+                snapshots.push(snapshot);
+                pointer = snapshots
+                    .last_mut()
+                    .map_or(pointer, |kept| kept.as_vector_mut().into_bytes().as_mut_ptr());
+            }
+            pointers.push(pointer);
+            roles.push(field.role);
+        }
+
+        let shape = self.set.shape(id, extents);
+        let edges = &self.set.edges()[self.set.edges_of(id)];
+        let all_finite = |wanted: &dyn Fn(Role) -> bool| {
+            let mut runs = (0..edges.len()).filter(|&index| wanted(roles[index]));
+            // SAFETY: as above, and the codelet is not running.
+            runs.all(|index| unsafe { run(pointers[index], edges[index].extent()) }.is_finite())
+        };
+        let was_finite = self.seeks_overflow && all_finite(&|role| role == Role::InOut);
+
+        let seed = self
+            .machine
+            .stochastic_rounding()
+            .then(|| FxBuildHasher.hash_one((self.seed, self.replica, id)));
+        let rounding = Rounding::new(self.machine.f16_overflow(), seed);
+        let codelet = self.set.codelet_of(id);
+        // SAFETY: every run is inside a block of this tile, on which no other thread works. The
+        // schedule has shown that no two written runs overlap, and has marked each input that
+        // overlaps one, which is then a snapshot.
+        let vertex = unsafe { Vertex::from_raw(codelet.signature(), shape, pointers, rounding) };
+        let outcome = catch_unwind(AssertUnwindSafe(|| vertex.run(codelet.codelet()))).map_err(
+            |panic| {
+                let text = panic
+                    .downcast_ref::<String>()
+                    .map(String::as_str)
+                    .or(panic.downcast_ref::<&str>().copied());
+                Fault::Failed(format!("it panicked: {}", text.unwrap_or("with no message")))
+            },
+        )??;
+
+        let made_non_finite = || {
+            was_finite
+                && !outcome.expects_non_finite
+                && !all_finite(&Role::writes)
+                && all_finite(&|role| role == Role::Input)
+        };
+        Ok(if outcome.overflowed {
+            Some(Overflow::PastF16)
+        } else {
+            made_non_finite().then_some(Overflow::NonFinite)
+        })
+    }
+}
+
+/// # Safety
+/// The run must be valid, and nothing may write it while the result is in use.
+unsafe fn run<'a>(pointer: *mut u8, extent: Extent) -> Vector<'a> {
+    // SAFETY: the caller's promise.
+    let bytes =
+        unsafe { std::slice::from_raw_parts(pointer, (extent.len * extent.dtype.size()) as usize) };
+    Vector::from_bytes(extent.dtype, bytes)
+}
