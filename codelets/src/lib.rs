@@ -8,6 +8,7 @@
 //! tiles or files.
 
 pub mod cast;
+pub mod conv;
 pub mod copy;
 pub mod expression;
 pub mod fill;
@@ -34,6 +35,7 @@ pub use variant::Variant;
 pub fn families() -> Vec<Family> {
     let mut families = vec![copy::family(), inverse_std_deviation::family(), stub::family()];
     families.extend(cast::families());
+    families.extend(conv::families());
     families.extend(fill::families());
     families.extend(index::families());
     families.extend(map::families());

@@ -1,0 +1,263 @@
+//! The arithmetic of the convolution vertices on the host.
+//!
+//! It vectorises across output channels and interleaves positions, and never splits a sum, so the
+//! bits are those of plain `mul_add` loops on any host.
+
+use std::cell::RefCell;
+
+use ipusim_vertex::{DType, Rounding, Vector, Vertex};
+
+use super::work::Work;
+use super::{IN, OUT, WEIGHTS};
+use crate::block::vectorised;
+
+/// A vertex's operands in f32, with its partials cleared.
+pub(super) struct Operands<'a> {
+    pub input: &'a [f32],
+    pub weights: &'a [f32],
+    pub out: &'a mut [f32],
+    /// Present if the partials are f16.
+    pub rounding: Option<&'a mut Rounding>,
+}
+
+#[derive(Default)]
+struct Scratch {
+    /// The weights of one pass, with output channels innermost.
+    panel: Vec<f32>,
+    /// The first element of the output and of the input, for each step of each pass.
+    steps: Vec<[usize; 2]>,
+    /// Where the steps of each pass end.
+    ends: Vec<usize>,
+}
+
+thread_local! {
+    static WIDENED: RefCell<[Vec<f32>; 3]> = RefCell::default();
+    static SCRATCH: RefCell<Scratch> = RefCell::default();
+}
+
+fn grown(buffer: &mut Vec<f32>, len: usize) -> &mut [f32] {
+    if buffer.len() < len {
+        buffer.resize(len, 0.0);
+    }
+    &mut buffer[..len]
+}
+
+fn widened<'a>(from: Vector<'a>, buffer: &'a mut Vec<f32>) -> &'a [f32] {
+    from.as_f32(grown(buffer, if from.dtype() == DType::F32 { 0 } else { from.len() }))
+}
+
+/// Runs `kernel` on the vertex's operands, and stores the partials that it leaves.
+pub(super) fn with_operands(vertex: &mut Vertex, kernel: impl FnOnce(Operands)) {
+    let (input, weights) = (vertex.input(IN, 0), vertex.input(WEIGHTS, 0));
+    let ([stored], rounding) = vertex.outputs([(OUT, 0)]);
+    WIDENED.with_borrow_mut(|[wide_input, wide_weights, wide_out]| {
+        let (input, weights) = (widened(input, wide_input), widened(weights, wide_weights));
+        if stored.as_vector().dtype() == DType::F32 {
+            let out = stored.into_slice();
+            out.fill(0.0);
+            return kernel(Operands { input, weights, out, rounding: None });
+        }
+        let out = grown(wide_out, stored.len());
+        out.fill(0.0);
+        kernel(Operands { input, weights, out, rounding: Some(rounding) });
+        stored.write_f32(out, rounding);
+    });
+}
+
+/// How one pass takes in several kernel rows at once.
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    /// The kernel rows in a pass.
+    pub height: usize,
+    /// The kernel positions in a row.
+    pub width: usize,
+    /// The input positions from one row to the next.
+    pub row_stride: i64,
+}
+
+impl Window {
+    /// A pass for each kernel position.
+    pub const POINT: Self = Self { height: 1, width: 1, row_stride: 0 };
+}
+
+/// Computes a vertex whose blocks hold one convolution group. f16 partials are rounded after
+/// each pass.
+pub(super) fn multiply(vertex: &mut Vertex, work: &Work, window: Window) {
+    with_operands(vertex, |operands| {
+        SCRATCH.with_borrow_mut(|scratch| {
+            let (i, o) = (work.grouping.inputs as usize, work.grouping.outputs as usize);
+            scratch.steps.clear();
+            scratch.ends.clear();
+            for pass in work.passes() {
+                pass.steps().for_each(|(out, input)| scratch.steps.push([out * o, input * i]));
+                scratch.ends.push(scratch.steps.len());
+            }
+            // As many accumulators as leave room for the weights in sixteen registers.
+            match o.trailing_zeros() {
+                4.. => in_lanes::<16, 6>(operands, work, window, scratch),
+                3 => in_lanes::<8, 8>(operands, work, window, scratch),
+                1 | 2 => in_lanes::<2, 6>(operands, work, window, scratch),
+                0 => in_lanes::<1, 8>(operands, work, window, scratch),
+            }
+        });
+    });
+}
+
+/// Works on `LANES` output channels of `STEPS` positions at a time.
+fn in_lanes<const LANES: usize, const STEPS: usize>(
+    Operands { input, weights, out, mut rounding }: Operands,
+    work: &Work,
+    window: Window,
+    Scratch { panel, steps, ends }: &mut Scratch,
+) {
+    let (i, o) = (work.grouping.inputs as usize, work.grouping.outputs as usize);
+    let (in_blocks, out_blocks) = (work.blocks.inputs as usize, work.blocks.outputs as usize);
+    let (in_block, taps) = (work.inputs as usize * i, work.taps as usize);
+    // With one kernel position and nothing to round, a sum stays in registers over all the blocks.
+    let (rounds, depth, weight_step, input_step) = if taps == 1 && rounding.is_none() {
+        (1, in_blocks, o * i, in_block as isize)
+    } else {
+        (in_blocks, window.height, window.width * o * i, window.row_stride as isize * i as isize)
+    };
+    let (panel, _) = grown(panel, depth * i * LANES).as_chunks_mut::<LANES>();
+    let blocks = out.chunks_exact_mut(work.outputs as usize * o);
+    vectorised(
+        #[inline(always)]
+        || {
+            for (block, out) in blocks.enumerate() {
+                for round in 0..rounds {
+                    let input_start = (block / out_blocks * in_blocks + round) * in_block;
+                    let mut first_step = 0;
+                    for (pass, &end) in ends.iter().enumerate() {
+                        let steps = &steps[std::mem::replace(&mut first_step, end)..end];
+                        if steps.is_empty() {
+                            continue;
+                        }
+                        let row = pass / window.width * window.height;
+                        let tap = row * window.width + pass % window.width;
+                        let weights =
+                            &weights[((block * in_blocks + round) * taps + tap) * o * i..];
+                        for lane in (0..o).step_by(LANES) {
+                            for (layer, panel) in panel.chunks_exact_mut(i).enumerate() {
+                                transpose(&weights[layer * weight_step + lane * i..], panel);
+                            }
+                            let pass = Pass { panel, input, input_start, input_step, channels: i };
+                            pass.run::<STEPS>(&mut out[lane..], steps);
+                        }
+                        if let Some(rounding) = &mut rounding {
+                            rounding.round_in_place(out);
+                        }
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// Weights that are loaded, and the inputs that they meet.
+struct Pass<'a, const LANES: usize> {
+    /// Layers of `channels` rows.
+    panel: &'a [[f32; LANES]],
+    input: &'a [f32],
+    input_start: usize,
+    /// The elements from one layer's input to the next's.
+    input_step: isize,
+    channels: usize,
+}
+
+impl<const LANES: usize> Pass<'_, LANES> {
+    #[inline(always)]
+    fn run<const STEPS: usize>(&self, out: &mut [f32], steps: &[[usize; 2]]) {
+        let steps = self.in_batches::<STEPS>(out, steps);
+        let steps = self.in_batches::<4>(out, steps);
+        let steps = self.in_batches::<2>(out, steps);
+        self.in_batches::<1>(out, steps);
+    }
+
+    /// Does whole batches of `N` steps, and gives back the rest.
+    #[inline(always)]
+    fn in_batches<'s, const N: usize>(
+        &self,
+        out: &mut [f32],
+        steps: &'s [[usize; 2]],
+    ) -> &'s [[usize; 2]] {
+        let (batches, rest) = steps.as_chunks::<N>();
+        for batch in batches {
+            let mut sums = [[0.0; LANES]; N];
+            for step in 0..N {
+                sums[step].copy_from_slice(&out[batch[step][0]..][..LANES]);
+            }
+            let mut start = self.input_start;
+            for layer in self.panel.chunks_exact(self.channels) {
+                let mut inputs = [&self.input[..0]; N];
+                for step in 0..N {
+                    let first = start.wrapping_add(batch[step][1]);
+                    inputs[step] = &self.input[first..][..layer.len()];
+                }
+                for (channel, weights) in layer.iter().enumerate() {
+                    for step in 0..N {
+                        let input = inputs[step][channel];
+                        for lane in 0..LANES {
+                            sums[step][lane] = input.mul_add(weights[lane], sums[step][lane]);
+                        }
+                    }
+                }
+                start = start.wrapping_add_signed(self.input_step);
+            }
+            for step in 0..N {
+                out[batch[step][0]..][..LANES].copy_from_slice(&sums[step]);
+            }
+        }
+        rest
+    }
+}
+
+/// Turns the first `LANES` rows of `from`, each as long as `to`, into the columns of `to`.
+#[inline(always)]
+fn transpose<const LANES: usize>(from: &[f32], to: &mut [[f32; LANES]]) {
+    let len = to.len();
+    let from = &from[..LANES * len];
+    #[cfg(target_arch = "x86_64")]
+    if LANES.is_multiple_of(8)
+        && len.is_multiple_of(8)
+        && let Some(simd) = pulp::x86::V3::try_new()
+    {
+        for (column, to) in to.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+            for lane in (0..LANES).step_by(8) {
+                let square = transpose_square(simd, &from[lane * len + column * 8..], len);
+                for row in 0..8 {
+                    to[row][lane..lane + 8].copy_from_slice(&square[row]);
+                }
+            }
+        }
+        return;
+    }
+    for (lane, row) in from.chunks_exact(len).enumerate() {
+        to.iter_mut().zip(row).for_each(|(to, &weight)| to[lane] = weight);
+    }
+}
+
+/// Transposes eight rows of eight that start `stride` apart.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn transpose_square(simd: pulp::x86::V3, from: &[f32], stride: usize) -> [[f32; 8]; 8] {
+    let avx = simd.avx;
+    let mut rows = [avx._mm256_setzero_ps(); 8];
+    for (index, row) in rows.iter_mut().enumerate() {
+        *row = pulp::cast(from[index * stride..].as_chunks::<8>().0[0]);
+    }
+    // Two rounds of interleaving transpose each quarter; then the quarters change places.
+    for _ in 0..2 {
+        let before = rows;
+        for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
+            rows[to] = avx._mm256_unpacklo_ps(before[from], before[from + 2]);
+            rows[to + 1] = avx._mm256_unpackhi_ps(before[from], before[from + 2]);
+        }
+    }
+    let before = rows;
+    for row in 0..4 {
+        rows[row] = avx._mm256_permute2f128_ps::<0x20>(before[row], before[row + 4]);
+        rows[row + 4] = avx._mm256_permute2f128_ps::<0x31>(before[row], before[row + 4]);
+    }
+    pulp::cast(rows)
+}
