@@ -10,7 +10,7 @@ use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{Graph, Tensor};
 use ipusim_vertex::DType;
 
-use crate::operands::{overlap, unaliased};
+use crate::operands::unaliased;
 use crate::params::params;
 use crate::{Op, Out};
 
@@ -53,7 +53,7 @@ impl Op for Map {
         for (index, mut input) in inputs.into_iter().enumerate() {
             if expression.uses(index) {
                 input = unaliased(graph, &input, &out)?;
-                in_place |= overlap(&input, &out);
+                in_place |= input.overlaps(&out);
             }
             operands.push(input.broadcast_to(&shape)?);
         }

@@ -167,7 +167,7 @@ pub(crate) fn unaliased(graph: &mut Graph, input: &Tensor, out: &Tensor) -> Resu
 
 /// `input`, or a copy of it if it shares any element with `out`, which is mapped.
 pub(crate) fn apart_from(graph: &mut Graph, input: &Tensor, out: &Tensor) -> Result<Tensor> {
-    if !overlap(input, out) {
+    if !input.overlaps(out) {
         return Ok(input.clone());
     }
     graph.settle(input);

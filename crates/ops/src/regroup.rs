@@ -13,8 +13,6 @@ use ipusim_graph::{CodeletRef, ComputeSet, Edge, Graph, RegionPiece, Tensor};
 use ipusim_machine::Bytes;
 use ipusim_region::{Piece, Split, TileId};
 
-use crate::operands::overlap;
-
 /// A matrix's side is a whole run of a layout up to the first length, and else at most the second.
 const LONGEST_WHOLE_RUN: u64 = 32;
 const LONGEST_SIDE: u64 = 16;
@@ -44,7 +42,7 @@ pub fn regroup_into(graph: &mut Graph, from: &Tensor, to: &Tensor) -> Result<()>
     if agree
         && graph.is_mapped(from)
         && graph.is_mapped(to)
-        && !overlap(from, to)
+        && !from.overlaps(to)
         && let Some(plan) = Plan::new(graph, from, to)?
     {
         return plan.build(graph, from, to);

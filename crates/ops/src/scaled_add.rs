@@ -6,7 +6,7 @@ use ipusim_graph::{CodeletRef, Graph, Tensor};
 use ipusim_vertex::DType;
 
 use crate::map::{check_same_shape, lay_out, without_repeats};
-use crate::operands::{copy_aside, overlap, unaliased};
+use crate::operands::{copy_aside, unaliased};
 use crate::params::params;
 use crate::spread::{Spread, among_workers};
 use crate::{Map, Op, Out, Scale};
@@ -50,8 +50,8 @@ impl Op for ScaledAdd {
 
         // The vertices work in place, so `out` first becomes a. Nothing else may be lost by that.
         let a = unaliased(graph, a, &out)?;
-        let in_place = overlap(&a, &out);
-        let b = if !in_place && overlap(b, &out) {
+        let in_place = a.overlaps(&out);
+        let b = if !in_place && b.overlaps(&out) {
             copy_aside(graph, b, &out)?
         } else {
             unaliased(graph, b, &out)?
