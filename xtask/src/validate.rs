@@ -1,0 +1,3 @@
+//! Compares ipusim's cycles with published figures.
+
+pub mod vertices;
