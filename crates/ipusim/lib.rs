@@ -38,3 +38,11 @@ pub use ipusim_vertex::{DType, f16};
 
 pub use outcome::{Event, Failure, HostSeconds, OutputValues, Report};
 pub use simulator::Simulator;
+
+/// Builds the graph in a TOML or JSON file, with the built-in codelets and the file's own machine
+/// and parameters. A failure has all of the file's mistakes.
+pub fn load_graph(path: impl AsRef<std::path::Path>) -> Result<Graph, Diagnostics> {
+    let mut options = ipusim_file::LoadOptions::default();
+    options.codelets = builtin_codelets();
+    Ok(ipusim_file::GraphFile::open(path)?.build(&options, None)?.graph)
+}

@@ -1,0 +1,130 @@
+//! The commands and their flags.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Parser, Subcommand};
+use ipusim_file::Input;
+
+/// A tile-accurate simulator of Graphcore's IPU.
+#[derive(Debug, Parser)]
+#[command(name = "ipusim", bin_name = "ipusim", version, args_override_self = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print one JSON object on standard output, on failure too
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run a graph with real values, and show its cycles, memory and outputs
+    Run {
+        #[command(flatten)]
+        graph: GraphArgs,
+        /// Save the outputs in a .npz file, or in a folder as NAME.npy
+        #[arg(long, value_name = "FILE.npz|DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Show the same cycles and memory as `run`, without computing any values
+    Estimate(GraphArgs),
+    /// Report every error and warning that needs no values
+    Check(GraphArgs),
+    /// Compare the cycles and memory of graphs with the snapshots beside them
+    Test(TestArgs),
+    /// List the built-in machines, or describe one
+    Machines {
+        /// A built-in machine or a machine file
+        name: Option<String>,
+    },
+    /// List the codelets, or describe one
+    Codelets {
+        /// A codelet, with or without its arguments, as in `Cast` or `Cast<f32, f16>`
+        name: Option<String>,
+    },
+    /// List the ops and control steps, or describe one
+    Ops {
+        /// An op or a control step
+        name: Option<String>,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct GraphArgs {
+    /// A .toml or .json graph file
+    pub graph: PathBuf,
+    #[command(flatten)]
+    pub settings: Settings,
+    /// Add the figures of every tile to the JSON result
+    #[arg(long)]
+    pub per_tile: bool,
+    /// Add the host's time for loading, building and replay
+    #[arg(long)]
+    pub timings: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct TestArgs {
+    /// Graph files, or folders to search for them
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Write the snapshots instead of comparing
+    #[arg(long)]
+    pub update: bool,
+    /// Let the cycles of each step drift this far
+    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = percentage)]
+    pub tolerance: f64,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+/// The flags of every command that builds a graph.
+#[derive(Debug, Args)]
+pub struct Settings {
+    /// A built-in machine or a machine file [default: the graph's `machine`, else gc200]
+    #[arg(long, value_name = "NAME|FILE")]
+    pub machine: Option<String>,
+    /// Change one key of the machine; `ipusim machines gc200` lists them
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+    pub set: Vec<(String, String)>,
+    /// Change one of the graph's parameters
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub param: Vec<(String, String)>,
+    /// Initial values or a stream's data: NAME=FILE.npy, FILE.npz or FILE.safetensors
+    #[arg(long, value_name = "[NAME=]FILE", value_parser = input)]
+    pub input: Vec<Input>,
+    /// Make a tile over its memory a warning, and still give the figures
+    #[arg(long)]
+    pub allow_oom: bool,
+    /// Fail with status 1 on any warning
+    #[arg(long)]
+    pub deny_warnings: bool,
+    /// Host threads; no result depends on it [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// The seed of random `init` and of stochastic rounding
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub seed: u64,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected a name, `=` and a value")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+/// A path may have `=` in it too.
+fn input(text: &str) -> Result<Input, std::convert::Infallible> {
+    Ok(match assignment(text) {
+        Ok((name, path)) if !Path::new(text).is_file() => {
+            Input { name: Some(name), path: path.into() }
+        }
+        _ => Input { name: None, path: text.into() },
+    })
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim_end_matches('%').parse().ok();
+    percent
+        .filter(|percent| (0.0..f64::INFINITY).contains(percent))
+        .ok_or("expected a number of 0 or more")
+}

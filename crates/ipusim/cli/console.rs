@@ -1,0 +1,87 @@
+//! Standard output and standard error. Styles reach only a terminal, and a closed pipe is no error.
+
+use std::io::{self, ErrorKind, Write};
+
+use ipusim_diagnostic::{Diagnostic, Diagnostics, diagnostic};
+use ipusim_report::{Outcome, json, render_diagnostics};
+use serde::Serialize;
+
+/// An exit status, or the errors that ended a command before it had a result.
+pub type Finished = Result<u8, Diagnostics>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Console {
+    pub json: bool,
+}
+
+impl Console {
+    /// Prints `value` under `--json`, and else the text.
+    pub fn result(
+        self,
+        value: &impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> Result<(), Diagnostic> {
+        if !self.json {
+            return self.text(&text());
+        }
+        let mut line = serde_json::to_vec_pretty(value).expect("a result has only text for keys");
+        line.push(b'\n');
+        written(io::stdout().lock(), &line)
+    }
+
+    /// Prints a description, which under `--json` is the value of `key` in the result.
+    pub fn describe(
+        self,
+        key: &str,
+        value: impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> Finished {
+        #[derive(Serialize)]
+        struct Described<'a, T> {
+            version: u32,
+            #[serde(flatten)]
+            value: std::collections::BTreeMap<&'a str, T>,
+            diagnostics: [(); 0],
+        }
+        let value =
+            Described { version: json::VERSION, value: [(key, value)].into(), diagnostics: [] };
+        self.result(&value, text)?;
+        Ok(0)
+    }
+
+    /// Prints for people, and so nothing under `--json`.
+    pub fn text(self, text: &str) -> Result<(), Diagnostic> {
+        if self.json { Ok(()) } else { written(anstream::stdout().lock(), text.as_bytes()) }
+    }
+
+    /// Shows diagnostics to people. Under `--json` they belong in the result.
+    pub fn diagnostics(self, diagnostics: &[Diagnostic]) {
+        if !self.json {
+            to_stderr(&render_diagnostics(diagnostics));
+        }
+    }
+
+    /// Reports errors in place of a result, and gives their exit status.
+    pub fn fail(self, errors: &Diagnostics) -> u8 {
+        self.diagnostics(errors);
+        if self.result(&Outcome { diagnostics: errors, ..Outcome::default() }, String::new).is_err()
+        {
+            to_stderr(&render_diagnostics(errors));
+        }
+        errors.exit_status()
+    }
+}
+
+pub fn to_stderr(text: &str) {
+    // Nobody is left to tell if this fails.
+    let _ = anstream::stderr().write_all(text.as_bytes());
+}
+
+fn written(mut stream: impl Write, bytes: &[u8]) -> Result<(), Diagnostic> {
+    match stream.write_all(bytes).and_then(|()| stream.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(diagnostic!(Io, "cannot write to standard output: {error}"))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,200 @@
+//! Building and simulating one graph as the flags say, with progress on a terminal.
+
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::{Receiver, RecvTimeoutError, bounded};
+use indicatif::{ProgressBar, ProgressStyle};
+use ipusim::{Event, Memory, OutputValues, Simulator, Timing};
+use ipusim_diagnostic::{Diagnostic, Diagnostics, Severity, diagnostic};
+use ipusim_file::{GraphFile, LoadOptions, TestCase};
+use ipusim_machine::Machine;
+use ipusim_report::text::printable;
+use ipusim_report::{HostSeconds, Outcome, Output, show_values};
+
+use super::args::Settings;
+use super::console::to_stderr;
+
+/// Work that ends sooner shows no progress.
+const QUIET_TIME: Duration = Duration::from_millis(500);
+const REDRAW_TIME: Duration = Duration::from_millis(100);
+/// A loop that prints waits for standard error, rather than filling memory.
+const QUEUED_EVENTS: usize = 64;
+const VALUES_PRINTED: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Check,
+    Estimate,
+    Run,
+}
+
+/// What could be found out about a graph.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub machine: Option<Machine>,
+    pub replicas: Option<u32>,
+    pub params: Vec<(String, String)>,
+    pub timing: Option<Timing>,
+    pub memory: Option<Memory>,
+    pub outputs: Option<Vec<OutputValues>>,
+    pub diagnostics: Diagnostics,
+    pub seconds: HostSeconds,
+    /// Whether `--deny-warnings` turned the warnings into the only errors.
+    denied: bool,
+}
+
+impl Findings {
+    pub fn exit_status(&self) -> u8 {
+        if self.denied { 1 } else { self.diagnostics.exit_status() }
+    }
+
+    pub fn outcome(&self, with_timings: bool) -> Outcome<'_> {
+        let outputs = self.outputs.as_ref().map(|outputs| {
+            let each = outputs.iter().map(|OutputValues { name, dtype, shape, values, .. }| {
+                Output { name, dtype: *dtype, shape, values: values.as_ref() }
+            });
+            each.collect()
+        });
+        Outcome {
+            machine: self.machine.as_ref(),
+            replicas: self.replicas,
+            timing: self.timing.as_ref(),
+            memory: self.memory.as_ref(),
+            outputs,
+            diagnostics: &self.diagnostics,
+            host_seconds: with_timings.then_some(self.seconds),
+        }
+    }
+
+    fn deny_warnings(&mut self) {
+        if self.diagnostics.has_errors() {
+            return;
+        }
+        for warning in self.diagnostics.iter_mut() {
+            warning.severity = Severity::Error;
+            warning.notes.push("`--deny-warnings` makes this an error".to_owned());
+            self.denied = true;
+        }
+    }
+}
+
+pub struct Session {
+    options: LoadOptions,
+    simulator: Simulator,
+    deny_warnings: bool,
+}
+
+impl Session {
+    /// Starts the host's threads, so there is one session in a process.
+    pub fn start(settings: &Settings, per_tile: bool) -> Result<Self, Diagnostic> {
+        let pool =
+            rayon::ThreadPoolBuilder::new().num_threads(settings.threads.unwrap_or(0).into());
+        pool.build_global().map_err(|error| {
+            diagnostic!(Limit, "cannot start the host's threads: {error}")
+                .with_help("lower `--threads`")
+        })?;
+        let mut options = LoadOptions::default();
+        options.machine.clone_from(&settings.machine);
+        options.set.clone_from(&settings.set);
+        options.params.clone_from(&settings.param);
+        options.inputs.clone_from(&settings.input);
+        options.codelets = ipusim::builtin_codelets();
+        let simulator =
+            Simulator::new().allow_oom(settings.allow_oom).per_tile(per_tile).seed(settings.seed);
+        Ok(Self { options, simulator, deny_warnings: settings.deny_warnings })
+    }
+
+    pub fn simulate(&self, file: &GraphFile, test: Option<TestCase>, mode: Mode) -> Findings {
+        let (sender, receiver) = bounded(QUEUED_EVENTS);
+        let mut findings = std::thread::scope(|scope| {
+            scope.spawn(|| show_events(receiver));
+            // Dropping the simulator drops the only sender, which ends the thread.
+            self.find_out(file, test, mode, self.simulator.clone().events(sender))
+        });
+        if self.deny_warnings {
+            findings.deny_warnings();
+        }
+        findings
+    }
+
+    fn find_out(
+        &self,
+        file: &GraphFile,
+        test: Option<TestCase>,
+        mode: Mode,
+        simulator: Simulator,
+    ) -> Findings {
+        let mut options = self.options.clone();
+        options.skip_values = mode != Mode::Run;
+        let start = Instant::now();
+        let loaded = match file.build(&options, test) {
+            Ok(loaded) => loaded,
+            Err(diagnostics) => {
+                let machine = file.machine(&options, test).ok();
+                return Findings { machine, diagnostics, ..Findings::default() };
+            }
+        };
+        let (graph, load) = (loaded.graph, loaded.read_seconds);
+        let mut found = Findings {
+            machine: Some(graph.machine().clone()),
+            replicas: graph.replica_dim(),
+            params: loaded.params,
+            seconds: HostSeconds { load, build: start.elapsed().as_secs_f64() - load, replay: 0.0 },
+            ..Findings::default()
+        };
+        let result = match mode {
+            Mode::Run => simulator.run(graph),
+            Mode::Estimate => simulator.estimate(graph),
+            Mode::Check => Err(simulator.check(graph).into()),
+        };
+        match result {
+            Ok(report) => {
+                (found.timing, found.memory) = (Some(report.timing), Some(report.memory));
+                (found.outputs, found.diagnostics) = (Some(report.outputs), report.warnings);
+                found.seconds.load += report.host_seconds.load;
+                found.seconds.build += report.host_seconds.build;
+                found.seconds.replay = report.host_seconds.replay;
+            }
+            Err(partial) => {
+                (found.timing, found.memory) = (partial.timing, partial.memory);
+                found.diagnostics = partial.diagnostics;
+                found.seconds.build = start.elapsed().as_secs_f64() - load;
+            }
+        }
+        found
+    }
+}
+
+/// Shows what `print` steps print, and progress once the work has proved long. The bar draws
+/// only on a terminal.
+fn show_events(events: Receiver<Event>) {
+    let style = |template| ProgressStyle::with_template(template).expect("the template is valid");
+    let bar = ProgressBar::no_length().with_style(style("{spinner} building {elapsed}"));
+    let (start, mut has_bar) = (Instant::now(), false);
+    loop {
+        let is_long = start.elapsed() > QUIET_TIME;
+        match events.recv_timeout(REDRAW_TIME) {
+            Ok(Event::Print { label, replica, values }) => {
+                let replica = replica.map(|x| format!(" on replica {x}")).unwrap_or_default();
+                let (dtype, shape) = (values.dtype(), values.shape());
+                let values = show_values(&values, VALUES_PRINTED);
+                let line =
+                    format!("{}{replica}: {dtype} {shape:?} = {values}\n", printable(&label));
+                if is_long { bar.suspend(|| to_stderr(&line)) } else { to_stderr(&line) }
+            }
+            Ok(Event::Progress { stage, done, total }) if is_long => {
+                if !std::mem::replace(&mut has_bar, true) {
+                    bar.set_style(style("{spinner} {msg} {bar:30} {pos}/{len} steps {elapsed}"));
+                }
+                bar.update(|state| {
+                    state.set_len(total.max(done));
+                    state.set_pos(done);
+                });
+                bar.set_message(stage);
+            }
+            Err(RecvTimeoutError::Disconnected) => return bar.finish_and_clear(),
+            _ if is_long => bar.tick(),
+            _ => {}
+        }
+    }
+}

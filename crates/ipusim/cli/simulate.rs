@@ -1,0 +1,42 @@
+//! `run`, `estimate` and `check`.
+
+use std::path::Path;
+use std::time::Instant;
+
+use ipusim_file::{Destination, GraphFile};
+use ipusim_report::summary;
+use ipusim_report::text::{counted, printable};
+
+use super::args::GraphArgs;
+use super::console::{Console, Finished};
+use super::session::{Mode, Session};
+
+pub fn main(mode: Mode, args: &GraphArgs, out: Option<&Path>, console: Console) -> Finished {
+    let session = Session::start(&args.settings, args.per_tile)?;
+    let start = Instant::now();
+    let file = GraphFile::open(&args.graph)?;
+    let parse_seconds = start.elapsed().as_secs_f64();
+    let destination = out.map(Destination::new).transpose()?;
+
+    let mut findings = session.simulate(&file, None, mode);
+    findings.seconds.load += parse_seconds;
+    if let (Some(destination), Some(outputs), 0) =
+        (destination, &findings.outputs, findings.exit_status())
+    {
+        let arrays = outputs.iter().filter_map(|x| Some((&*x.name, x.values.as_ref()?)));
+        findings.diagnostics.keep(destination.save(&arrays.collect::<Vec<_>>()));
+    }
+
+    let (outcome, status) = (findings.outcome(args.timings), findings.exit_status());
+    let title = args.graph.display().to_string();
+    console.diagnostics(&findings.diagnostics);
+    console.result(&outcome, || match (mode, status) {
+        (_, 1..) => String::new(),
+        (Mode::Check, _) => {
+            let warnings = counted(findings.diagnostics.len() as u64, "warning");
+            format!("{}: no errors, {warnings}\n", printable(&title))
+        }
+        _ => summary(&title, &outcome),
+    })?;
+    Ok(status)
+}

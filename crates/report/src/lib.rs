@@ -1,0 +1,68 @@
+//! Results as people and scripts read them: a summary, JSON, diagnostics and snapshots.
+//!
+//! Text for people carries ANSI styles, which the caller strips where there is no terminal.
+//! Whatever a user wrote is escaped first.
+//!
+//! Invariant: opens no file, and works out no figure of its own.
+
+mod diagnostics;
+pub mod json;
+mod snapshot;
+mod summary;
+pub mod text;
+mod values;
+
+use ipusim_diagnostic::Diagnostic;
+use ipusim_graph::Array;
+use ipusim_machine::Machine;
+use ipusim_schedule::{Memory, Timing};
+use ipusim_vertex::DType;
+use serde::Serialize;
+
+pub use diagnostics::render_diagnostics;
+pub use snapshot::{Change, Comparison, Snapshot};
+pub use summary::summary;
+pub use values::show_values;
+
+/// What a command found out about a graph. After an error, parts are missing.
+#[derive(Clone, Debug, Default)]
+pub struct Outcome<'a> {
+    /// The machine.
+    pub machine: Option<&'a Machine>,
+    /// The number of replicas, if the graph is replicated.
+    pub replicas: Option<u32>,
+    /// The cycles.
+    pub timing: Option<&'a Timing>,
+    /// The memory.
+    pub memory: Option<&'a Memory>,
+    /// The outputs.
+    pub outputs: Option<Vec<Output<'a>>>,
+    /// The errors and warnings.
+    pub diagnostics: &'a [Diagnostic],
+    /// Time on the host, if it was asked for.
+    pub host_seconds: Option<HostSeconds>,
+}
+
+/// One output of a graph.
+#[derive(Clone, Copy, Debug)]
+pub struct Output<'a> {
+    /// Its name.
+    pub name: &'a str,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its shape on the host.
+    pub shape: &'a [u64],
+    /// Its values, after a run.
+    pub values: Option<&'a Array>,
+}
+
+/// Time on the host, in seconds.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct HostSeconds {
+    /// Reading files and placing initial values.
+    pub load: f64,
+    /// Planning and scheduling.
+    pub build: f64,
+    /// The supersteps.
+    pub replay: f64,
+}
