@@ -79,7 +79,9 @@ impl View {
     /// The tensor, if this is all of one in its own order, in any shape.
     pub fn whole_tensor(&self) -> Option<TensorId> {
         match *self.source {
-            Node::Tensor(tensor, len) if len == self.len() && self.is_row_major() => Some(tensor),
+            Node::Tensor(tensor, len) if len == self.len() && (len == 0 || self.is_row_major()) => {
+                Some(tensor)
+            }
             _ => None,
         }
     }
