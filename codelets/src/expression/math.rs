@@ -43,7 +43,7 @@ pub(super) fn on_floats(operator: Operator, x: &mut [f32], y: &[f32], z: &[f32])
         Expm1 => one_by_one(x, libm::expm1f),
         Log => one_by_one(x, libm::logf),
         Log1p => one_by_one(x, libm::log1pf),
-        Tanh => one_by_one(x, libm::tanhf),
+        Tanh => each!(x => tanh(x)),
         Sigmoid => each!(x => sigmoid(x)),
         Erf => one_by_one(x, libm::erff),
         Gelu => each!(x => gelu(x)),
@@ -156,6 +156,18 @@ fn sigmoid(x: f32) -> f32 {
     (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
 }
 
+/// Near 0 the exponentials would cancel, so the first levels of Lambert's continued fraction are used.
+#[inline(always)]
+fn tanh(x: f32) -> f32 {
+    let (square, small) = (x * x, exp(-2.0 * x.abs()));
+    let (above, below) = if square < 0.5 {
+        (x * (945.0 + square * (105.0 + square)), 945.0 + square * (420.0 + square * 15.0))
+    } else {
+        ((1.0 - small).copysign(x), 1.0 + small)
+    };
+    above / below
+}
+
 /// Uses (1 + tanh u) / 2 = sigmoid 2u, which keeps its precision where x is very negative.
 #[inline(always)]
 fn gelu(x: f32) -> f32 {
@@ -175,6 +187,16 @@ mod tests {
         }
         assert_eq!([0.0, f32::NEG_INFINITY, f32::INFINITY].map(exp), [1.0, 0.0, f32::INFINITY]);
         assert!(exp(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn tanh_is_within_four_units_in_the_last_place_over_the_whole_range() {
+        for x in (0..=f32::INFINITY.to_bits()).step_by(0x2000).map(f32::from_bits) {
+            let wanted = f64::from(x).tanh() as f32;
+            assert!(tanh(x).to_bits().abs_diff(wanted.to_bits()) <= 4, "tanh({x})");
+            assert_eq!(tanh(-x), -tanh(x));
+        }
+        assert!(tanh(f32::NAN).is_nan());
     }
 
     #[test]

@@ -121,7 +121,9 @@ pub(crate) fn lay_out(
         if out.is_empty() || graph.is_mapped(input) {
             continue;
         }
-        let along = input.shape().iter().position(|&len| len > 1 && len == input.len());
+        // A short vector is sent in fewer pieces, and no later, from a few tiles than from many.
+        let is_long = input.len() > out.len() / u64::from(graph.num_tiles());
+        let along = input.shape().iter().position(|&len| is_long && len > 1 && len == input.len());
         let layout = match along {
             _ if input.len() == out.len() => graph.layout_of(&out),
             Some(dim) => {

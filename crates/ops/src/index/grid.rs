@@ -129,15 +129,16 @@ impl Grid {
         // What comes from or goes to another layout passes through the tiles that hold it there.
         let tiles = u64::from(graph.num_tiles());
         let mut cycles = indices + picked.max(moving(lookup.count * lookup.width * size / tiles));
+        // A table that need not move still pays a little, so that it is not heaped on a few tiles.
+        let staying = table / 2;
         if !reads {
-            let there_and_back = if in_place { 0 } else { 2 * table + superstep };
+            let there_and_back = if in_place { staying } else { 2 * table + superstep };
             return cycles
                 + there_and_back
                 + Scatter(spec).cost(picks, self.rows.size, width, workers);
         }
         cycles += Gather(spec).cost(picks, width, workers);
-        // A table that need not move still pays a little, so that it is not heaped on a few tiles.
-        cycles += if in_place && self.picks.count() == 1 { table / 2 } else { table };
+        cycles += if in_place && self.picks.count() == 1 { staying } else { table };
         if self.rows.count() > 1 {
             let share = picks.div_ceil(self.rows.count());
             let candidates = moving(self.rows.count() * share * width * size);

@@ -70,7 +70,7 @@ impl<'a> Repeats<'a> {
         if !self.radices.is_empty() {
             portions.iter().for_each(|portion| self.nests(portion, &mut |nest| nests.push(nest)));
         }
-        let mut row_len = 1;
+        let (len, mut row_len) = (nests.iter().map(Piece::count).sum::<i64>(), 1);
         for (operand, form) in forms.iter_mut().enumerate() {
             let holds = |dim: &Dim<2>| self.holds(operand, dim);
             let held = nests.iter().filter(|nest| nest.dims.iter().any(holds));
@@ -79,10 +79,14 @@ impl<'a> Repeats<'a> {
                 let columns: i64 = inner.map(|dim| dim.len).product();
                 *form = if columns == 1 { Broadcast::Outer } else { Broadcast::Inner };
                 row_len = row_len.max(columns as u64);
+            } else if let Some([(1, period), ..]) = self.moving[operand].as_deref()
+                && len > *period
+            {
+                // It repeats from one nest to the next, though within none.
+                *form = Broadcast::Inner;
             }
         }
         let regions: i64 = nests.iter().map(|nest| self.split(nest, &forms).0.count()).sum();
-        let len: i64 = nests.iter().map(Piece::count).sum();
         if regions > (len / LEAST_MEAN_LEN).clamp(REGIONS.0, REGIONS.1) {
             return (self.plain.clone(), 1);
         }
