@@ -48,7 +48,10 @@ pub fn families() -> Vec<Family> {
 
 #[cfg(test)]
 mod tests {
+    use ipusim_vertex::{Codelet, DType, Form, Harness, Role};
+
     use super::*;
+    use crate::testing::Random;
 
     #[test]
     fn every_family_is_described_and_has_its_example() {
@@ -60,5 +63,47 @@ mod tests {
             assert!(!family.summary.is_empty() && !family.cost.is_empty(), "{family:?}");
             assert!(signature.fields.iter().all(|field| !field.doc.is_empty()), "{family:?}");
         }
+    }
+
+    /// A vertex with small random sizes, which often agree, and values that are often extreme.
+    fn random_vertex<'a>(random: &mut Random, codelet: &'a dyn Codelet) -> Harness<'a> {
+        let (usual_len, usual_count) = (random.pick(&[0, 1, 4, 16]), random.below(3));
+        let mut harness = Harness::new(codelet).workers(random.pick(&[1, 6, 7]));
+        for field in codelet.signature().fields {
+            let is_state = field.role == Role::State;
+            let count = match field.form {
+                Form::List => [usual_count, random.below(3)][random.below(8) / 7],
+                Form::Vector if is_state => random.below(3),
+                _ => usize::from(!field.optional || random.below(2) == 0),
+            };
+            if is_state {
+                let words = (0..count).map(|_| random.pick(&[0, 1, 1, 2, 4, 4, u32::MAX]));
+                harness = harness.state(&field.name, &words.collect::<Vec<_>>());
+                continue;
+            }
+            for _ in 0..count {
+                let len = [usual_len, random.below(5)][random.below(4) / 3];
+                let len = if field.form == Form::Scalar { 1 } else { len };
+                let (dtype, most) = (field.dtype.unwrap_or(DType::U8), random.pick(&[2.0, 1e10]));
+                harness = harness.elements(&field.name, random.elements(dtype, len, -most, most));
+            }
+        }
+        harness
+    }
+
+    #[test]
+    fn no_vertex_that_passes_its_check_panics() {
+        let (mut random, mut ran) = (Random::new(11), 0);
+        for family in families() {
+            let codelet = family.example().unwrap();
+            for _ in 0..500 {
+                let mut harness = random_vertex(&mut random, &*codelet);
+                if harness.run().is_ok() {
+                    assert_eq!(harness.cycles().is_none(), family.name == "Stub");
+                    ran += 1;
+                }
+            }
+        }
+        assert!(ran > 4000, "{ran}");
     }
 }

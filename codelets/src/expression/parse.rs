@@ -29,11 +29,11 @@ pub(super) struct Syntax<'a> {
 impl Syntax<'_> {
     /// Adds to `error` where in the text it is.
     pub fn place(&self, at: usize, mut error: Diagnostic) -> Diagnostic {
-        error.message += &if at == self.text.len() {
-            ", at the end of the expression".to_owned()
-        } else {
-            format!(", at character {} of the expression", self.text[..at].chars().count() + 1)
+        let place = match self.text[..at].chars().count() + 1 {
+            _ if at == self.text.len() => "the end".to_owned(),
+            character => format!("character {character}"),
         };
+        error.message = format!("at {place} of the expression: {}", error.message);
         error
     }
 }

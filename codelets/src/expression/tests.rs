@@ -168,18 +168,26 @@ fn nan_passes_through_the_extremes() {
 #[test]
 fn mistakes_name_their_place() {
     let cases = [
-        ("_1 + _2", Code::BadType, "`+` is given both f16 and i32, at character 4"),
-        ("_2 * 0.5", Code::BadType, "0.5 is not a value of i32, at character 6"),
-        ("exp(_2)", Code::BadType, "`exp` takes f32 or f16, not i32, at character 1"),
+        ("_1 + _2", Code::BadType, "character 4 of the expression: `+` is given both f16 and i32"),
+        ("_2 * 0.5", Code::BadType, "character 6 of the expression: 0.5 is not a value of i32"),
+        (
+            "exp(_2)",
+            Code::BadType,
+            "character 1 of the expression: `exp` takes f32 or f16, not i32",
+        ),
         ("select(_1, 1, 2)", Code::BadType, "the condition of `select` is f16, not bool"),
         ("_1 && _1", Code::BadType, "`&&` takes bool, not f16"),
         ("_1 * 1e39", Code::BadValue, "1e39 is past the range of f16"),
-        ("_0 + _3", Code::UnknownName, "there is no operand `_0`, at character 1"),
+        ("_0 + _3", Code::UnknownName, "character 1 of the expression: there is no operand `_0`"),
         ("sqr(_1)", Code::UnknownName, "`sqr`"),
         ("x + 1", Code::UnknownName, "`x` names nothing"),
         ("min(_1)", Code::Syntax, "`min` takes 2 arguments, not 1"),
-        ("(_1", Code::Syntax, "expected `)`, at the end"),
-        ("_1 × 2", Code::Syntax, "expected an operator but found `×`, at character 4"),
+        ("(_1", Code::Syntax, "the end of the expression: expected `)`"),
+        (
+            "_1 × 2",
+            Code::Syntax,
+            "character 4 of the expression: expected an operator but found `×`",
+        ),
         ("1.2.3", Code::Syntax, "`1.2.3` is not a number"),
         ("", Code::Syntax, "expected a number"),
     ];
