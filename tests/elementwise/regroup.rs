@@ -1,0 +1,73 @@
+use ipusim::DType::{self, F16, F32, U8, U16};
+use ipusim::ops::{regroup, regroup_into};
+use ipusim::{Graph, Map, Report, Tensor};
+
+use crate::support::{Dice, iota, small_machine};
+use crate::{codelets, random, run};
+
+#[test]
+fn random_layouts_keep_their_values() {
+    let mut transposed = 0;
+    for seed in 0..200 {
+        let dice = &mut Dice::new(seed);
+        let mut graph = Graph::new(dice.machine());
+        let dtype = dice.pick(&[F16, F16, F32, U8]);
+        let shape = [&[1, 3, 4][..], &[8, 16, 21, 48], &[4, 49, 64]].map(|lens| dice.pick(lens));
+        let ((from, values), (to, _)) =
+            (random(dice, &mut graph, dtype, &shape), random(dice, &mut graph, dtype, &shape));
+        let out = match dice.one_in(2) {
+            true => regroup(&mut graph, &from, &to).unwrap(),
+            false => regroup_into(&mut graph, &from, &to).map(|()| to).unwrap(),
+        };
+        let (got, report) = run(graph, &out);
+        assert_eq!(got, values, "seed {seed}");
+        transposed += codelets(&report).len();
+    }
+    assert!(transposed > 20, "{transposed}");
+}
+
+/// Moves [4, 32, 256] from row-major order to channels innermost, or back.
+fn between_orders(
+    dtype: DType,
+    back: bool,
+    step: impl FnOnce(&mut Graph, &Tensor, &Tensor),
+) -> Report {
+    let mut graph = Graph::new(small_machine(16));
+    let plain = iota(&mut graph, "plain", dtype, &[4, 32, 256], Map::LINEAR);
+    let grouped = iota(&mut graph, "grouped", dtype, &[4, 256, 32], Map::LINEAR)
+        .transpose(&[0, 2, 1])
+        .unwrap();
+    let (from, to) = if back { (grouped, plain) } else { (plain, grouped) };
+    step(&mut graph, &from, &to);
+    run(graph, &to).1
+}
+
+#[test]
+fn transposing_is_chosen_only_where_it_beats_a_copy() {
+    for (dtype, back) in
+        [U16, F32, U8].into_iter().flat_map(|dtype| [(dtype, false), (dtype, true)])
+    {
+        let copied = between_orders(dtype, back, |graph, from, to| graph.copy(from, to).unwrap());
+        let regrouped =
+            between_orders(dtype, back, |graph, from, to| regroup_into(graph, from, to).unwrap());
+        assert_eq!(regrouped.outputs, copied.outputs);
+        assert!(regrouped.timing.total <= copied.timing.total, "{dtype}");
+        if dtype == U16 {
+            assert_eq!(codelets(&regrouped), [["Transpose1D<u16>"]]);
+        }
+    }
+}
+
+#[test]
+fn a_tensor_in_the_right_order_is_left_alone() {
+    let mut graph = Graph::new(small_machine(16));
+    let x = iota(&mut graph, "x", F16, &[64, 64], Map::LINEAR);
+    let like = iota(
+        &mut graph,
+        "like",
+        F16,
+        &[64, 64],
+        Map::Linear { grain: Some(1000), min_per_tile: None },
+    );
+    assert_eq!(regroup(&mut graph, &x, &like).unwrap(), x);
+}
