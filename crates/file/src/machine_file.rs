@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ipusim_diagnostic::{Code, Diagnostics};
+use ipusim_diagnostic::{Code, Diagnostics, diagnostic};
 use ipusim_machine::{Machine, Setting};
 
 use crate::disk::{has_extension, read_text};
@@ -30,6 +30,9 @@ pub(crate) fn machine_at(node: &Node, folder: &Path) -> Read<Machine> {
 
 fn read_machine(root: &Node, path: &Path) -> Read<Machine> {
     let entries = root.entries("a machine")?;
+    if entries.is_empty() {
+        return Err(root.blame(diagnostic!(BadValue, "the machine file is empty")));
+    }
     root.get("version").map_or(Ok(()), Node::check_version)?;
     let machine_keys = Machine::KEYS.iter().map(|key| key.name);
     let keys: Vec<&str> = HEADER_KEYS.into_iter().chain(machine_keys).collect();

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ipusim_diagnostic::{Code, Diagnostic, Result, Source, Span, diagnostic};
+use ipusim_diagnostic::{Diagnostic, Result, Source, Span, diagnostic};
 use rustc_hash::FxHashSet;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -12,6 +12,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::disk::has_extension;
+use crate::errors::excerpt;
 use crate::tree::{Data, Entry, Node};
 
 /// Room for the builder's 64 nested control steps, at four levels each.
@@ -38,14 +39,7 @@ pub(crate) fn parse(source: &Arc<Source>) -> Result<Node> {
     if is_json {
         return parser.json(parser.json_part(text)?, 0);
     }
-    let table = DeTable::parse(text).map_err(|error| {
-        let error_at = parser.span(error.span().unwrap_or_default());
-        if error.message().contains("recurs") {
-            diagnostic!(Limit, "the TOML is nested more than 80 deep").at(error_at)
-        } else {
-            Diagnostic::new(Code::Syntax, format!("invalid TOML: {}", error.message())).at(error_at)
-        }
-    })?;
+    let table = DeTable::parse(text).map_err(|error| parser.toml_error(&error))?;
     let root = parser.toml(Spanned::new(0..0, DeValue::Table(table.into_inner())), 0)?;
     Ok(Node { span: Some(parser.span(0..0)), ..root })
 }
@@ -73,6 +67,23 @@ impl<'a> Parser<'a> {
     fn float(&self, text: &str, range: &Range<usize>) -> Result<Data> {
         let value = text.parse().ok().filter(|x: &f64| !x.is_infinite() || text.contains("inf"));
         value.map(Data::Float).ok_or_else(|| self.too_large(range))
+    }
+
+    fn toml_error(&self, error: &toml::de::Error) -> Diagnostic {
+        let span = self.span(error.span().unwrap_or_default());
+        let (before, found) = (&self.0.text[..span.range.start], &self.0.text[span.range.clone()]);
+        // The parser takes a bare `f32` for a misspelt `false`.
+        let is_bare_word = before.trim_end_matches(' ').ends_with('=')
+            && found.starts_with(char::is_alphabetic)
+            && !["true", "false"].iter().any(|word| found.eq_ignore_ascii_case(word));
+        let error = if error.message().contains("recurs") {
+            diagnostic!(Limit, "the TOML is nested more than 80 deep")
+        } else if is_bare_word {
+            diagnostic!(Syntax, "invalid TOML: text needs quotes, as in \"{}\"", excerpt(found))
+        } else {
+            diagnostic!(Syntax, "invalid TOML: {}", error.message())
+        };
+        error.at(span)
     }
 
     fn toml(&self, value: Spanned<DeValue>, depth: usize) -> Result<Node> {

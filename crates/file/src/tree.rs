@@ -134,9 +134,15 @@ impl Node {
 
     /// Refuses a `version` that this program cannot read.
     pub fn check_version(&self) -> Read<()> {
-        match self.data {
-            Data::Int(VERSION) => Ok(()),
-            Data::Int(version) if version > VERSION => Err(self.blame(
+        let version = match &self.data {
+            Data::Int(version) => Some(*version),
+            Data::Float(version) if version.fract() == 0.0 => Some(*version as i64),
+            Data::Text(version) => version.trim().parse().ok(),
+            _ => None,
+        };
+        match version {
+            Some(VERSION) => Ok(()),
+            Some(version) if version > VERSION => Err(self.blame(
                 diagnostic!(
                     Unsupported,
                     "the file has version {version}, but this ipusim reads only version {VERSION}"

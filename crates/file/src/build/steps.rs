@@ -98,7 +98,9 @@ impl<'a> Builder<'a> {
                 for entry in entries {
                     if nearest(&entry.key, ["out"]).is_some() {
                         for name in entry.value.items().iter().filter_map(Node::as_text) {
-                            self.names.tensors.entry(name.trim().to_owned()).or_insert(None);
+                            if self.names.scope().is_new_name(name) {
+                                self.names.tensors.insert(name.trim().to_owned(), None);
+                            }
                         }
                     }
                     self.abandon(&entry.value);

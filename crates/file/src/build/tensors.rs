@@ -1,6 +1,6 @@
 //! `[tensors]`: types, shapes, mappings and initial values.
 
-use ipusim_diagnostic::{Result, diagnostic, unknown_name};
+use ipusim_diagnostic::{Result, diagnostic, nearest, unknown_name};
 use ipusim_graph::{Array, Graph, Init, Map, Tensor};
 use ipusim_region::TileId;
 use ipusim_vertex::{DType, Elements};
@@ -66,6 +66,9 @@ impl<'a> Builder<'a> {
         let scope = self.names.scope();
         let init = match &node.data {
             Data::Text(text) if text.trim().eq_ignore_ascii_case("iota") => Init::Iota,
+            Data::Text(text) if scope.is_view(node) && nearest(text, ["iota"]).is_some() => {
+                return Err(node.blame(unknown_name("`init`", text, ["iota"])));
+            }
             Data::List(_) => {
                 return Err(node.expected("a number, \"iota\" or `{ values = [...] }`"));
             }

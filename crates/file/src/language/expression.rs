@@ -81,10 +81,11 @@ impl Scope<'_> {
         let mut is_field = false;
         ast.any(&mut |ast| {
             result = match ast {
-                Ast::Name(_) if std::mem::take(&mut is_field) => Ok(()),
+                Ast::Name(name) if std::mem::take(&mut is_field) => self.check_field(name, node),
                 Ast::Name(name) => self.check_name(name, node),
                 Ast::Call(name, arguments) => {
-                    is_field = *name == "len" && self.field_len(arguments).is_some();
+                    is_field = !self.fields.is_empty()
+                        && matches!((*name, &arguments[..]), ("len", [Ast::Name(_)]));
                     node.check(check_call(name, arguments.len()))
                 }
                 _ => Ok(()),
@@ -92,6 +93,15 @@ impl Scope<'_> {
             result.is_err()
         });
         result
+    }
+
+    fn check_field(&self, name: &str, node: &Node) -> Read<()> {
+        let fields = self.fields.iter().map(|field| &*field.name);
+        match fields.clone().any(|field| field == name) {
+            true => Ok(()),
+            false if self.is_number(name) => self.check_name(name, node),
+            false => Err(node.blame(unknown_name("field", name, fields))),
+        }
     }
 
     fn check_name(&self, name: &str, node: &Node) -> Read<()> {
@@ -107,9 +117,8 @@ impl Scope<'_> {
             diagnostic!(BadType, "`{name}` is a tensor, but a number is needed here")
         } else {
             let variables = self.variables.iter().map(|&(name, _)| name);
-            let fields = self.fields.iter().map(|field| &*field.name);
             let params = self.names.params.keys().map(String::as_str);
-            let mut known: Vec<&str> = variables.chain(fields).chain(params).collect();
+            let mut known: Vec<&str> = variables.chain(params).collect();
             known.sort_unstable();
             if self.fields.iter().any(|field| field.name == name) {
                 diagnostic!(BadValue, "`{name}` is a field: its size is `len({name})`")
