@@ -1,0 +1,57 @@
+"""Writes this folder's files with NumPy and safetensors, so that our readers face the real thing.
+
+Unless its name says otherwise, each array holds [[0, 1, 2], [3, 4, 5]].
+"""
+
+import json
+import struct
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+here = Path(__file__).parent
+x = np.arange(6).reshape(2, 3)
+codes = [
+    "<f2",
+    "<f4",
+    "<f8",
+    ">f2",
+    ">f4",
+    ">f8",
+    "i1",
+    "u1",
+    ">i2",
+    "<u2",
+    ">i4",
+    "<u4",
+    "<i8",
+    ">u8",
+]
+every_type = {
+    code.replace("<", "little_").replace(">", "big_"): x.astype(code) for code in codes
+}
+every_type["fortran"] = np.asfortranarray(x.astype("f4"))
+np.savez_compressed(here / "every_type.npz", **every_type)
+np.savez(here / "stored.npz", x=x.astype("f4"), spare=np.array([{}], dtype=object))
+np.save(here / "f32.npy", x.astype("f4"))
+np.save(
+    here / "fortran_2x3x4.npy",
+    np.asfortranarray(np.arange(24, dtype=">i2").reshape(2, 3, 4)),
+)
+np.save(here / "scalar_7.npy", np.int64(7))
+np.save(here / "past_i32.npy", x + 2**31 - 3)
+np.save(here / "pickled.npy", np.array([{}], dtype=object))
+np.save(here / "complex.npy", x.astype("c8"))
+with open(here / "version_3.npy", "wb") as file:
+    np.lib.format.write_array(file, x.astype("f8"), version=(3, 0))
+save_file({"x": x.astype("f2")}, here / "f16.safetensors", metadata={"format": "np"})
+
+# NumPy has no bfloat16: it is the upper half of an f32.
+header = json.dumps(
+    {"x": {"dtype": "BF16", "shape": [2, 3], "data_offsets": [0, 12]}}
+).encode()
+halves = (x.astype("<f4").view("<u4") >> 16).astype("<u2")
+(here / "bf16.safetensors").write_bytes(
+    struct.pack("<Q", len(header)) + header + halves.tobytes()
+)

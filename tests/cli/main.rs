@@ -1,0 +1,10 @@
+//! The `ipusim` command, as a user meets it.
+
+mod commands;
+mod diagnostics;
+mod docs;
+mod fuzz;
+mod graph_files;
+mod sandbox;
+mod snapshots;
+mod tensor_files;
