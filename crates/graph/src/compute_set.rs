@@ -88,6 +88,7 @@ pub struct ComputeSet {
     constants: Vec<Init>,
     /// The text behind the vertices from each of these on.
     origins: Vec<(VertexId, Span)>,
+    shared_units_expected: Vec<TensorId>,
     pub(crate) scratch: Box<Building>,
 }
 
@@ -164,6 +165,19 @@ impl ComputeSet {
     #[doc(hidden)]
     pub fn set_origin(&mut self, origin: Span) {
         self.origins.push((VertexId(self.vertices.len() as u32), origin));
+    }
+
+    /// Says that an op's vertices may share store units of `tensor`. That is charged as ever, but
+    /// gets no warning, since the user has nothing to change.
+    #[doc(hidden)]
+    pub fn expect_shared_units(&mut self, tensor: TensorId) {
+        self.shared_units_expected.push(tensor);
+    }
+
+    /// See [`ComputeSet::expect_shared_units`].
+    #[doc(hidden)]
+    pub fn expects_shared_units(&self, tensor: TensorId) -> bool {
+        self.shared_units_expected.contains(&tensor)
     }
 
     /// The text behind a vertex.
@@ -320,6 +334,7 @@ impl Graph {
             pieces: Vec::new(),
             constants: Vec::new(),
             origins: Vec::new(),
+            shared_units_expected: Vec::new(),
             scratch: Box::default(),
         }
     }

@@ -217,6 +217,21 @@ impl Graph {
         self.warnings.push(warning.at(self.origin.clone()));
     }
 
+    /// Builds something whose errors and warnings blame keys inside `key`.
+    #[doc(hidden)]
+    pub fn within_key<T>(
+        &mut self,
+        key: &str,
+        build: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let earlier = self.warnings.len();
+        let built = build(self);
+        self.warnings[earlier..]
+            .iter_mut()
+            .for_each(|warning| *warning = warning.clone().in_key(key));
+        built.map_err(|error| error.in_key(key))
+    }
+
     /// The warnings so far.
     pub fn warnings(&self) -> &Diagnostics {
         &self.warnings

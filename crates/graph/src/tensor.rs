@@ -103,6 +103,19 @@ impl Tensor {
         })
     }
 
+    /// The stored tensor and the index of an element that it names more than once, if any.
+    #[doc(hidden)]
+    pub fn repeated_element(&self) -> Option<(TensorId, u64)> {
+        let mut pieces = self.view.pieces();
+        pieces.sort_by_key(|&(tensor, _)| tensor);
+        pieces.chunk_by(|a, b| a.0 == b.0).find_map(|pieces| {
+            let indices =
+                pieces.iter().map(|(_, piece)| piece.map(|[_, index]| [index]).sorted_by(0));
+            let found = first_overlap(&indices.collect::<Vec<_>>(), pieces.len(), |_, _, _| true);
+            found.map(|(.., index)| (pieces[0].0, index as u64))
+        })
+    }
+
     /// Whether the two plainly name the same elements in the same order. Views that get there by
     /// different cuts may not be recognised.
     #[doc(hidden)]

@@ -3,32 +3,46 @@
 //! Invariant: an op only adds tensors, vertices and copies to a graph. It computes no value and
 //! no cycle count of its own, and knows nothing of files.
 
+mod all_reduce;
 mod cast;
 mod clip;
 mod fill;
 mod index;
 mod map;
+mod norm;
 mod op;
 mod operands;
 mod params;
+mod reduce;
 mod regroup;
 mod scaled_add;
 mod spread;
 
+pub use all_reduce::AllReduce;
 pub use cast::Cast;
 pub use clip::{Clip, ClipGrad};
 pub use fill::Fill;
 pub use index::{DynamicSlice, DynamicUpdate, Gather, ScatterAdd};
+pub use ipusim_codelets::reduce::Operation;
 pub use map::Map;
+pub use norm::{
+    BatchNorm, BatchNormGrad, GroupNorm, GroupNormGrad, LayerNorm, LayerNormGrad, NormGradients,
+    NormParamGradients, NormStatistics, NormStatisticsGradients, NormWhiten, Normalise,
+    SumReplicas,
+};
 pub use op::{Op, OpEntry, Results};
 pub use operands::{Out, Scale};
 pub use params::{Key, Kind, Param, Value};
+pub use reduce::{Accumulate, Reduce, ReduceL1, ReduceL1Grad, ReduceMany};
 pub use regroup::{regroup, regroup_into};
 pub use scaled_add::ScaledAdd;
 
 /// Every op, in order of name.
 pub fn registry() -> Vec<OpEntry> {
     let mut ops = vec![
+        OpEntry::of::<AllReduce>(),
+        OpEntry::of::<BatchNorm>(),
+        OpEntry::of::<BatchNormGrad>(),
         OpEntry::of::<Cast>(),
         OpEntry::of::<Clip>(),
         OpEntry::of::<ClipGrad>(),
@@ -36,7 +50,21 @@ pub fn registry() -> Vec<OpEntry> {
         OpEntry::of::<DynamicUpdate>(),
         OpEntry::of::<Fill>(),
         OpEntry::of::<Gather>(),
+        OpEntry::of::<GroupNorm>(),
+        OpEntry::of::<GroupNormGrad>(),
+        OpEntry::of::<LayerNorm>(),
+        OpEntry::of::<LayerNormGrad>(),
         OpEntry::of::<Map>(),
+        OpEntry::of::<NormGradients>(),
+        OpEntry::of::<NormParamGradients>(),
+        OpEntry::of::<NormStatistics>(),
+        OpEntry::of::<NormStatisticsGradients>(),
+        OpEntry::of::<NormWhiten>(),
+        OpEntry::of::<Normalise>(),
+        OpEntry::of::<Reduce>(),
+        OpEntry::of::<ReduceL1>(),
+        OpEntry::of::<ReduceL1Grad>(),
+        OpEntry::of::<ReduceMany>(),
         OpEntry::of::<ScaledAdd>(),
         OpEntry::of::<ScatterAdd>(),
     ];

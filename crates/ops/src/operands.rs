@@ -43,23 +43,7 @@ impl Out {
 
     /// The existing tensor, if any, in `shape`, which must be its own but for dimensions of 1.
     pub(crate) fn checked(&self, dtype: DType, shape: &[u64]) -> Result<Option<Tensor>> {
-        let Some(out) = self.existing() else { return Ok(None) };
-        if out.dtype() != dtype {
-            return Err(diagnostic!(
-                BadType,
-                "the result is {dtype}, but `out` is {}",
-                out.dtype()
-            ));
-        }
-        let is_real = |&&len: &&u64| len != 1;
-        if !out.shape().iter().filter(is_real).eq(shape.iter().filter(is_real)) {
-            return Err(diagnostic!(
-                BadShape,
-                "the result has the shape {shape:?}, but `out` has {:?}",
-                out.shape()
-            ));
-        }
-        out.reshape(shape).map(Some)
+        self.existing().map(|out| reshaped(out, "`out`", dtype, shape)).transpose()
     }
 
     /// The tensor to write, mapped: by `layout` if it is new or has no mapping yet.
@@ -112,7 +96,6 @@ pub enum Scale {
     Tensor(Tensor),
 }
 
-#[allow(dead_code)]
 impl Scale {
     pub(crate) fn check(&self) -> Result<()> {
         let error = match self {
@@ -154,6 +137,22 @@ impl From<&Tensor> for Scale {
     fn from(scale: &Tensor) -> Self {
         Self::Tensor(scale.clone())
     }
+}
+
+/// The operand `name` in `shape`, which must be its own but for dimensions of 1.
+pub(crate) fn reshaped(tensor: &Tensor, name: &str, dtype: DType, shape: &[u64]) -> Result<Tensor> {
+    if tensor.dtype() != dtype {
+        return Err(diagnostic!(BadType, "{name} is {}, but must be {dtype}", tensor.dtype()));
+    }
+    let is_real = |&&len: &&u64| len != 1;
+    if !tensor.shape().iter().filter(is_real).eq(shape.iter().filter(is_real)) {
+        return Err(diagnostic!(
+            BadShape,
+            "{name} has the shape {:?}, but must have {shape:?}",
+            tensor.shape()
+        ));
+    }
+    tensor.reshape(shape)
 }
 
 /// `input`, or a copy of it if element-wise work into `out` would overwrite an element that

@@ -108,7 +108,7 @@ impl Lowering<'_> {
     fn lower(&mut self, task: &Task) {
         for (how, view) in task.views() {
             // A dead element may be named twice, and then counting would not tell what is dead.
-            let is_countable = how != Use::Undefine || !hazards::repeats_elements(view);
+            let is_countable = how != Use::Undefine || view.repeated_element().is_none();
             for (tensor, piece) in view.view().pieces() {
                 let footprint = self.work.footprints.entry(tensor).or_default();
                 footprint.reads |= how == Use::Read;

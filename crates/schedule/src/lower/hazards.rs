@@ -1,10 +1,8 @@
 //! Hazards within one step, found on regions.
 
-use std::collections::BTreeMap;
-
 use ipusim_diagnostic::{Diagnostic, diagnostic};
 use ipusim_graph::{ComputeSet, Tensor, VertexId};
-use ipusim_region::{Pattern, TensorId, first_overlap};
+use ipusim_region::{Pattern, first_overlap};
 use rustc_hash::FxHashMap;
 
 use super::Lowering;
@@ -29,29 +27,9 @@ pub(super) struct Interference {
     pub shared_units: Vec<[(VertexId, usize); 2]>,
 }
 
-/// The indices that a view names in each tensor, with their repeats.
-fn indices_by_tensor(view: &Tensor) -> BTreeMap<TensorId, Vec<Pattern>> {
-    let mut by_tensor = BTreeMap::<TensorId, Vec<Pattern>>::new();
-    for (tensor, piece) in view.view().pieces() {
-        by_tensor.entry(tensor).or_default().push(piece.map(|[_, index]| [index]).sorted_by(0));
-    }
-    by_tensor
-}
-
-fn repeated_element(view: &Tensor) -> Option<(TensorId, u64)> {
-    indices_by_tensor(view).into_iter().find_map(|(tensor, indices)| {
-        first_overlap(&indices, indices.len(), |_, _, _| true)
-            .map(|(.., index)| (tensor, index as u64))
-    })
-}
-
-pub(super) fn repeats_elements(view: &Tensor) -> bool {
-    repeated_element(view).is_some()
-}
-
 impl Lowering<'_> {
     pub(super) fn check_written_once(&mut self, view: &Tensor) {
-        if let Some((tensor, index)) = repeated_element(view) {
+        if let Some((tensor, index)) = view.repeated_element() {
             let (element, step) = (self.graph.def(tensor).element_name(index), &self.site.label);
             let error = diagnostic!(WriteConflict, "`{step}` writes `{element}` more than once")
                 .with_help("a view that is written must name each element once; broadcasts and joins can repeat one");
@@ -170,7 +148,9 @@ impl Lowering<'_> {
         });
 
         let pair = interference.shared_units.get(known).copied();
-        if let Some((serial, pair)) = example.zip(pair) {
+        if let Some((serial, pair)) =
+            example.zip(pair).filter(|_| !set.expects_shared_units(tensor))
+        {
             let (element, step) =
                 (describe_element(self.graph, tensor, serial as u64), &self.site.label);
             let [first, second] = pair.map(|by| describe_vertex(set, by));

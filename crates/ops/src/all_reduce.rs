@@ -1,0 +1,138 @@
+//! `all_reduce`.
+//!
+//! Replicas share one schedule, so each does the same work: the group is cut by its prime factors,
+//! and for each factor every replica gets the values of its peers and combines them. With a power
+//! of two that is recursive doubling. Every replica ends with the same bits.
+
+use std::sync::Arc;
+
+use ipusim_codelets::reduce::Operation;
+use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::{Graph, Tensor};
+use ipusim_region::Layout;
+
+use crate::map::lay_out;
+use crate::params::params;
+use crate::reduce::reduce_together;
+use crate::{Op, Out, Reduce};
+
+params! {
+    /// Combines a tensor across each group of consecutive replicas, over the links between IPUs.
+    pub struct AllReduce {
+        /// Each replica's own values.
+        input as "in": Tensor,
+    }
+    optional {
+        /// The group's result, on each of its replicas. A new one is laid out as `in` is.
+        out: Out = Out::NEW,
+        /// How values are combined; `add` by default.
+        operation: Operation = Operation::Add,
+        /// The replicas in each group; all by default.
+        group_size: Option<u64> = None,
+    }
+}
+
+impl Op for AllReduce {
+    const NAME: &str = "all_reduce";
+    type Output = Tensor;
+
+    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+        let (input, replicas) = (&self.input, u64::from(graph.replicas()));
+        let group = self.group_size.unwrap_or(replicas);
+        if group == 0 || !replicas.is_multiple_of(group) {
+            return Err(diagnostic!(
+                BadValue,
+                "{replicas} replica(s) do not make groups of {group}"
+            )
+            .in_key("group_size"));
+        }
+        if !self.operation.types().contains(&input.dtype()) {
+            return Err(diagnostic!(
+                BadType,
+                "`{}` does not work on {}",
+                self.operation,
+                input.dtype()
+            )
+            .in_key("in"));
+        }
+        let out =
+            lay_out(graph, std::slice::from_ref(input), &self.out, input.dtype(), input.shape())?;
+        if out.is_empty() {
+            return Ok(out);
+        }
+        let (input, layout) = (input.flatten()?, graph.layout_of(&out));
+
+        // A stack has a row for each peer. Its own values are in the first row of a pair, and in
+        // every row otherwise, where the order of the rows must be the same on all the replicas.
+        let factors = prime_factors(group as u32);
+        let stacks = factors.iter().enumerate().map(|(round, &peers)| {
+            let name = graph.label(&format!("round{}/peers", round + 1));
+            graph.tensor_with_layout(
+                name,
+                input.dtype(),
+                &[peers.into(), input.len()],
+                stacked(&layout, peers),
+            )
+        });
+        let stacks = stacks.collect::<Result<Vec<_>>>()?;
+        graph.named("stack", |graph| graph.copy(&input, &stacks[0].index(0, 0)?))?;
+
+        let (mut operation, mut stride) = (self.operation, 1);
+        for (round, (stack, &peers)) in stacks.iter().zip(&factors).enumerate() {
+            let result = stacks.get(round + 1).map_or(out.flatten(), |next| next.index(0, 0))?;
+            graph.named(&format!("round{}", round + 1), |graph| {
+                gather_from_peers(graph, stack, peers, stride)?;
+                reduce_together(graph, &[Reduce::new(stack, [0]).operation(operation).out(result)])
+            })?;
+            (operation, stride) = (operation.on_partials(), stride * peers);
+        }
+        Ok(out)
+    }
+}
+
+/// Fills the rows of `stack` from the first rows of `peers` replicas that are `stride` apart.
+fn gather_from_peers(graph: &mut Graph, stack: &Tensor, peers: u32, stride: u32) -> Result<()> {
+    let (own, replicas) = (stack.index(0, 0)?, 0..graph.replicas());
+    let peer =
+        |replica: u32, number: u32| replica - replica / stride % peers * stride + number * stride;
+    if peers == 2 {
+        let partners: Vec<_> =
+            replicas.map(|replica| Some(peer(replica, 1 - replica / stride % 2))).collect();
+        return graph.copy_between_replicas(&own, &stack.index(0, 1)?, &partners);
+    }
+    let others = stack.slice(0, 1..)?;
+    graph.named("stack", |graph| graph.copy(&own.broadcast_to(others.shape())?, &others))?;
+    (0..peers).filter(|_| peers > 1).try_for_each(|number| {
+        let sources: Vec<_> = replicas
+            .clone()
+            .map(|replica| Some(peer(replica, number)).filter(|&peer| peer != replica))
+            .collect();
+        let row = stack.index(0, number.into())?;
+        graph.named(&format!("peer{number}"), |graph| {
+            graph.copy_between_replicas(&row, &row, &sources)
+        })
+    })
+}
+
+/// `rows` tensors of one layout, one after another on each tile.
+fn stacked(layout: &Layout, rows: u32) -> Arc<Layout> {
+    let pieces = layout.pieces().map(|(tile, piece)| {
+        (
+            tile,
+            piece
+                .swapped()
+                .with_dim(rows.into(), [layout.slots_on(tile) as i64, layout.len() as i64]),
+        )
+    });
+    Arc::new(Layout::from_pieces(pieces.collect()))
+}
+
+/// With their repeats; for 1 it is 1.
+fn prime_factors(mut number: u32) -> Vec<u32> {
+    let mut factors = Vec::new();
+    while let Some(factor) = (2..=number).find(|&factor| number.is_multiple_of(factor)) {
+        factors.push(factor);
+        number /= factor;
+    }
+    if factors.is_empty() { vec![1] } else { factors }
+}

@@ -1,0 +1,96 @@
+//! The ops that apply a value for each channel: `norm_whiten`, `normalise` and `norm_gradients`.
+
+use ipusim_diagnostic::Result;
+use ipusim_graph::{Graph, Tensor};
+
+use super::Activations;
+use crate::operands::apart_from;
+use crate::params::params;
+use crate::{Map, Op, Out};
+
+params! {
+    /// (x − mean) × inv_std, in two compute sets, rounding after each.
+    pub struct NormWhiten {
+        /// x, and for each channel mean and inv_std.
+        inputs as "in": [Tensor; 3],
+    }
+    optional {
+        /// The whitened activations. New ones are laid out as x is.
+        out: Out = Out::NEW,
+    }
+}
+
+params! {
+    /// w × gamma + beta, in two compute sets, rounding after each.
+    pub struct Normalise {
+        /// The whitened activations w, and for each channel gamma and beta.
+        inputs as "in": [Tensor; 3],
+    }
+    optional {
+        /// The result. A new one is laid out as w is.
+        out: Out = Out::NEW,
+    }
+}
+
+params! {
+    /// dy × gamma: the gradient of `normalise` with respect to the whitened activations.
+    pub struct NormGradients {
+        /// dy, and for each channel gamma.
+        inputs as "in": [Tensor; 2],
+    }
+    optional {
+        /// dw. A new one is laid out as dy is.
+        out: Out = Out::NEW,
+    }
+}
+
+/// The name of an operand, the name of the step that applies it, and that step's operator.
+type Application = (&'static str, &'static str, char);
+
+/// Applies `inputs[1..]` in turn to `inputs[0]`.
+fn apply(graph: &mut Graph, inputs: &[Tensor], steps: &[Application], out: &Out) -> Result<Tensor> {
+    let acts = Activations::check(&inputs[0])?;
+    let operands = steps
+        .iter()
+        .enumerate()
+        .map(|(step, (name, ..))| acts.per_channel(&inputs[step + 1], name, step + 1));
+    let mut operands = operands.collect::<Result<Vec<_>>>()?;
+    for later in &mut operands[1..] {
+        *later = out.existing().map_or(Ok(later.clone()), |out| apart_from(graph, later, out))?;
+    }
+    let (mut value, mut out) = (inputs[0].clone(), out.clone());
+    for (operand, (_, step, operator)) in operands.into_iter().zip(steps) {
+        value = graph.named(step, |graph| {
+            Map::new([value, operand], format!("_1 {operator} _2")).out(out).build(graph)
+        })?;
+        out = Out::from(&value);
+    }
+    Ok(value)
+}
+
+impl Op for NormWhiten {
+    const NAME: &str = "norm_whiten";
+    type Output = Tensor;
+
+    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+        apply(graph, &self.inputs, &[("mean", "centre", '-'), ("inv_std", "scale", '*')], &self.out)
+    }
+}
+
+impl Op for Normalise {
+    const NAME: &str = "normalise";
+    type Output = Tensor;
+
+    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+        apply(graph, &self.inputs, &[("gamma", "scale", '*'), ("beta", "shift", '+')], &self.out)
+    }
+}
+
+impl Op for NormGradients {
+    const NAME: &str = "norm_gradients";
+    type Output = Tensor;
+
+    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+        apply(graph, &self.inputs, &[("gamma", "", '*')], &self.out)
+    }
+}
