@@ -186,11 +186,11 @@ fn show_events(events: Receiver<Event>) {
                 if !std::mem::replace(&mut has_bar, true) {
                     bar.set_style(style("{spinner} {msg} {bar:30} {pos}/{len} steps {elapsed}"));
                 }
+                bar.set_message(stage);
                 bar.update(|state| {
                     state.set_len(total.max(done));
                     state.set_pos(done);
                 });
-                bar.set_message(stage);
             }
             Err(RecvTimeoutError::Disconnected) => return bar.finish_and_clear(),
             _ if is_long => bar.tick(),

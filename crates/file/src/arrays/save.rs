@@ -1,6 +1,7 @@
 //! Saving outputs, all or none.
 
 use std::fmt::Write;
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use ipusim_diagnostic::{Result, diagnostic};
@@ -46,15 +47,16 @@ impl Destination {
         match self {
             Self::Archive(path) => {
                 let staged = stage(path, |file| {
-                    let mut archive = ZipWriter::new(file);
+                    // If dropped after an error, it would complain on standard error itself.
+                    let mut archive = ManuallyDrop::new(ZipWriter::new(file));
                     for (name, array) in arrays {
                         let options = SimpleFileOptions::default()
                             .compression_method(CompressionMethod::Stored)
                             .large_file(array.values().as_bytes().len() >= LARGE_MEMBER_BYTES);
                         archive.start_file(format!("{name}.npy"), options)?;
-                        npy::write(array, &mut archive)?;
+                        npy::write(array, &mut *archive)?;
                     }
-                    archive.finish()?;
+                    ManuallyDrop::into_inner(archive).finish()?;
                     Ok(())
                 });
                 commit(staged?, path)
