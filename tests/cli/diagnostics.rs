@@ -8,7 +8,7 @@ use ipusim::Code;
 use crate::sandbox::{Sandbox, files_in, project};
 
 /// The codes that no graph of the built-in ops and codelets can cause.
-const UNREACHABLE: &[Code] = &[Code::SubwordRace, Code::CodeletFailed, Code::AccumulatorIgnored];
+const UNREACHABLE: &[Code] = &[Code::SubwordRace, Code::CodeletFailed];
 
 #[test]
 fn every_diagnostic_reads_as_it_did() {
