@@ -17,6 +17,12 @@ impl Tensor {
         Self { view: View::of_tensor(id, shape), dtype }
     }
 
+    /// A view of tensors whose elements are `dtype`.
+    #[doc(hidden)]
+    pub fn from_view(view: View, dtype: DType) -> Self {
+        Self { view, dtype }
+    }
+
     /// The type of its elements.
     pub fn dtype(&self) -> DType {
         self.dtype

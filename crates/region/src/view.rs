@@ -52,6 +52,17 @@ impl View {
         Self::row_major(Node::Tensor(tensor, shape.iter().product()), shape)
     }
 
+    /// A vector of `runs` end to end. Each is pieces of (place, index) that name each place from 0
+    /// up to their total once. It is quick to map only along consecutive positions.
+    pub fn listed(runs: Vec<Vec<(TensorId, Piece)>>) -> Self {
+        let mut end = 0;
+        let ends = Vec::from_iter(runs.iter().map(|run| {
+            end += run.iter().map(|(_, piece)| piece.count()).sum::<i64>();
+            end
+        }));
+        Self::row_major(Node::Listed { ends, runs }, &[end as u64])
+    }
+
     fn row_major(source: Node, shape: &[u64]) -> Self {
         Self {
             source: Arc::new(source),

@@ -14,6 +14,8 @@ pub(super) enum Node {
     Reshaped(Part),
     /// Rows, each of which is a row of every part in turn. `ends` says where each part's ends.
     Joined { ends: Vec<i64>, parts: Vec<Part> },
+    /// Runs end to end, each given as pieces of (place in the run, index).
+    Listed { ends: Vec<i64>, runs: Vec<Vec<(TensorId, Piece)>> },
 }
 
 /// A view without its shape.
@@ -51,7 +53,7 @@ impl Strided {
 impl Part {
     pub fn new(strided: Strided, source: Arc<Node>) -> Self {
         let below = match &*source {
-            Node::Tensor(..) => 0,
+            Node::Tensor(..) | Node::Listed { .. } => 0,
             Node::Reshaped(part) => part.depth,
             Node::Joined { parts, .. } => parts.iter().map(|part| part.depth).max().unwrap_or(0),
         };
@@ -85,6 +87,7 @@ impl Node {
         match self {
             Self::Tensor(tensor, _) => emit(*tensor, piece),
             Self::Reshaped(part) => part.map(piece, emit),
+            Self::Listed { ends, runs } => map_listed(ends, runs, piece, emit),
             Self::Joined { ends, parts } => {
                 let width = ends[ends.len() - 1];
                 let digits = Digits::of_shape([1, width].into_iter());
@@ -114,4 +117,30 @@ impl Node {
             }
         }
     }
+}
+
+/// Takes each stretch of consecutive positions of `piece` through the runs that it crosses.
+fn map_listed(
+    ends: &[i64],
+    runs: &[Vec<(TensorId, Piece)>],
+    piece: Piece,
+    emit: &mut dyn FnMut(TensorId, Piece),
+) {
+    let mut starts = piece.sorted_by(1);
+    let along =
+        starts.dims.iter().position(|dim| dim.step[1] == 1).map(|at| starts.dims.remove(at));
+    let (len, step) = along.map_or((1, 0), |dim| (dim.len, dim.step[0]));
+    starts.for_each(&mut |[label, position]| {
+        let crossed = ends.partition_point(|&end| end <= position)
+            ..=ends.partition_point(|&end| end < position + len);
+        for index in crossed {
+            let first = position - if index == 0 { 0 } else { ends[index - 1] };
+            for (tensor, piece) in &runs[index] {
+                piece.clip(0, first..first + len, &mut |part| {
+                    let part = part.map(|[place, index]| [place * step, index]);
+                    emit(*tensor, part.shifted(0, label - first * step));
+                });
+            }
+        }
+    });
 }
