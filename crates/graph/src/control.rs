@@ -21,6 +21,14 @@ impl Graph {
         Ok(set)
     }
 
+    /// Says which plan the last step carries out, for results to show.
+    #[doc(hidden)]
+    pub fn note_plan(&mut self, plan: String) {
+        if let Some(step) = self.open_block().steps.last_mut() {
+            step.plan = Some(plan);
+        }
+    }
+
     /// Runs a compute set that was added before. Its moves are worked out only once.
     pub fn execute_again(&mut self, set: ComputeSetId) {
         self.settle_compute_set(set);
@@ -325,7 +333,7 @@ impl Graph {
         let label = Some(self.label(""))
             .filter(|label| !label.is_empty())
             .unwrap_or_else(|| name.to_owned());
-        let step = Step { label, origin: self.origin.clone(), action };
+        let step = Step { label, origin: self.origin.clone(), plan: None, action };
         self.open_block().steps.push(step);
     }
 

@@ -56,6 +56,8 @@ pub struct Step {
     pub label: String,
     /// The text behind it.
     pub origin: Option<Span>,
+    /// The plan that an op chose, if this is the step that carries it out.
+    pub plan: Option<String>,
     /// What it does.
     pub action: Action,
 }

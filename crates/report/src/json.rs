@@ -131,6 +131,8 @@ struct StepJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     bytes: Option<Bytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    plan: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     cycles_by_tile: Option<&'a [Cycles]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     live_bytes: Option<Bytes>,
@@ -146,6 +148,7 @@ impl<'a> StepJson<'a> {
             tiles: step.tiles,
             codelets: (step.kind == StepKind::Compute).then_some(&step.codelets),
             bytes: step.bytes,
+            plan: step.plan.as_deref(),
             cycles_by_tile: step.cycles_by_tile.as_deref(),
             live_bytes: step.cycles_by_tile.is_some().then_some(step.live_bytes),
         }

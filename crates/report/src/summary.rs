@@ -22,6 +22,7 @@ pub fn summary(title: &str, outcome: &Outcome) -> String {
     let mut sections = vec![heading(title, machine, outcome.replicas)];
     if let Some(timing) = outcome.timing {
         sections.extend([cycles(timing, machine), dearest_steps(timing)]);
+        sections.extend(plans(timing));
     }
     sections.push(memory_use(memory, machine));
     sections.extend(outcome.outputs.as_deref().filter(|list| !list.is_empty()).map(outputs));
@@ -68,15 +69,30 @@ fn dearest_steps(timing: &Timing) -> String {
         [cycles, percent(step.cycles, timing), kind, grouped(step.tiles), step.name.clone() + &runs]
     });
     let header = ["cycles", "share", "kind", "tiles", "step"].map(str::to_owned);
-    let of = match steps.len() {
-        ..=DEAREST_STEPS => String::new(),
-        all => format!(" ({DEAREST_STEPS} of {}; --json lists all)", grouped(all as u64)),
-    };
+    let of = shown_of(steps.len());
     format!(
         "{}{of}\n{}",
         bold("Dearest steps"),
         columns(b">><><", [header].into_iter().chain(rows))
     )
+}
+
+/// The plans that ops chose, if there are any, the dearest first.
+fn plans(timing: &Timing) -> Option<String> {
+    let mut planned: Vec<_> =
+        timing.steps.iter().filter_map(|step| Some((step, step.plan.as_ref()?))).collect();
+    planned.sort_by_key(|(step, _)| Reverse(step.cycles));
+    let rows = planned.iter().take(DEAREST_STEPS);
+    let rows = rows.map(|(step, plan)| [step.name.clone(), plan.to_string()]);
+    let (title, of) = (bold("Plans"), shown_of(planned.len()));
+    (!planned.is_empty()).then(|| format!("{title}{of}\n{}", columns(b"<<", rows)))
+}
+
+fn shown_of(steps: usize) -> String {
+    match steps {
+        ..=DEAREST_STEPS => String::new(),
+        all => format!(" ({DEAREST_STEPS} of {}; --json lists all)", grouped(all as u64)),
+    }
 }
 
 fn memory_use(memory: &Memory, machine: &Machine) -> String {

@@ -101,6 +101,8 @@ pub struct StepTiming {
     pub cycles_by_tile: Option<Vec<Cycles>>,
     /// The bytes alive during the step, summed over the tiles of a replica.
     pub live_bytes: Bytes,
+    /// The plan that an op chose, on the compute step that carries it out.
+    pub plan: Option<String>,
 }
 
 /// What the program needs of the tiles of one replica.

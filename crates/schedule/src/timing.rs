@@ -88,7 +88,9 @@ impl Schedule {
         for ((site, phase), (runs, cycles)) in BTreeMap::from_iter(walk.ledger) {
             let phase = &self.work(site).phases[phase];
             let row = self.row(&self.tree.site(site).label, phase, runs, cycles);
-            steps.push(StepTiming { live_bytes: self.live_bytes[site.index()], ..row });
+            let runs_vertices = phase.kind == StepKind::Compute && phase.suffix.is_empty();
+            let plan = self.tree.site(site).plan.clone().filter(|_| runs_vertices);
+            steps.push(StepTiming { live_bytes: self.live_bytes[site.index()], plan, ..row });
             tile_mean[phase.kind] += runs as f64
                 * match &phase.load {
                     Load::All(cycles) => cycles.0 as f64,
@@ -130,6 +132,7 @@ impl Schedule {
             bytes: phase.bytes,
             cycles_by_tile,
             live_bytes: Default::default(),
+            plan: None,
         }
     }
 }

@@ -27,6 +27,8 @@ pub struct Site {
     pub label: String,
     /// The text behind it.
     pub origin: Option<Span>,
+    /// The plan that an op chose, if this site carries it out.
+    pub plan: Option<String>,
     task: u32,
 }
 
@@ -216,7 +218,9 @@ impl Builder<'_> {
             Action::WriteUndef(tensor) => self.task(Task::WriteUndef(tensor.clone())),
             Action::Print(tensor) => self.task(Task::Print(tensor.clone())),
         };
-        Ok(Some(Node::Site(self.site(&step.label, &step.origin, task))))
+        let site = self.site(&step.label, &step.origin, task);
+        self.tree.sites[site.index()].plan.clone_from(&step.plan);
+        Ok(Some(Node::Site(site)))
     }
 
     fn function(&mut self, function: FunctionId) -> Result<Arc<Block>> {
@@ -239,7 +243,12 @@ impl Builder<'_> {
     }
 
     fn site(&mut self, label: &str, origin: &Option<Span>, task: u32) -> SiteId {
-        self.tree.sites.push(Site { label: label.to_owned(), origin: origin.clone(), task });
+        self.tree.sites.push(Site {
+            label: label.to_owned(),
+            origin: origin.clone(),
+            plan: None,
+            task,
+        });
         SiteId(self.tree.sites.len() as u32 - 1)
     }
 }
