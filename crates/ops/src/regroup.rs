@@ -12,6 +12,7 @@ use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{CodeletRef, ComputeSet, Edge, Graph, RegionPiece, Tensor};
 use ipusim_machine::Bytes;
 use ipusim_region::{Piece, Split, TileId};
+use ipusim_vertex::DType;
 
 /// A matrix's side is a whole run of a layout up to the first length, and else at most the second.
 const LONGEST_WHOLE_RUN: u64 = 32;
@@ -148,16 +149,7 @@ impl Plan {
 
     /// Each matrix on the tile where `tensor` has its first element, in that memory's order.
     fn beside(&self, graph: &Graph, tensor: &Tensor) -> Result<Vec<(TileId, Vec<Piece>)>> {
-        let mut corners = graph.placement(&self.matrices(tensor, true)?.index(4, 0)?.index(3, 0)?);
-        corners.sort_by_cached_key(|(tile, tensor, piece)| (*tile, *tensor, piece.bounds(1).start));
-        let shares = corners.chunk_by(|a, b| a.0 == b.0).map(|on_tile| {
-            let pieces = on_tile.iter().scan(0, |next, (.., piece)| {
-                *next += piece.count();
-                Some(piece.swapped().packed_from(0, *next - piece.count()))
-            });
-            (on_tile[0].0, pieces.collect())
-        });
-        Ok(shares.collect())
+        Ok(in_memory_order(graph, &self.matrices(tensor, true)?.index(4, 0)?.index(3, 0)?))
     }
 
     fn evenly(&self, tiles: u64) -> Vec<(TileId, Vec<Piece>)> {
@@ -193,30 +185,19 @@ impl Plan {
     }
 
     fn build(&self, graph: &mut Graph, from: &Tensor, to: &Tensor) -> Result<()> {
-        let (dtype, (rows, columns)) = (from.dtype(), self.size());
+        let dtype = from.dtype();
         let (from, to) =
             (self.matrices(from, self.source_is_inner)?, self.matrices(to, !self.source_is_inner)?);
-        let is_fast = transpose::is_fast(dtype, rows, columns);
-        let [worker, one_d, two_d] = [Variant::Worker, Variant::OneD, Variant::TwoD]
-            .map(|variant| CodeletRef::new(Transpose { dtype, variant }));
         let mut set = graph.new_compute_set("regroup");
         for (tile, pieces) in &self.shares {
-            let matrices = count(pieces);
-            let (codelet, vertices) = match is_fast {
-                true if matrices == 1 => (&worker, 1),
-                true => (&one_d, 1),
-                false => (&two_d, graph.machine().workers().into()),
-            };
-            for part in Split::new(matrices, 1, vertices, 1).parts() {
-                let [input, out] =
-                    [&from, &to].map(|side| self.edge(&mut set, side, pieces, &part));
-                let vertex =
-                    set.vertex(codelet, *tile).edge(transpose::IN, input).edge(transpose::OUT, out);
-                vertex
-                    .state(transpose::ROWS, rows as u32)
-                    .state(transpose::COLUMNS, columns as u32)
-                    .add()?;
-            }
+            add_transposes(
+                graph,
+                &mut set,
+                (*tile, count(pieces)),
+                dtype,
+                self.size(),
+                |set, part| [&from, &to].map(|side| self.edge(set, side, pieces, part)),
+            )?;
         }
         graph.execute(set).map(drop)
     }
@@ -241,6 +222,48 @@ impl Plan {
         }
         set.region(side.dtype(), found)
     }
+}
+
+/// The elements of `tensor` on each tile, as pieces of (order in that memory, position).
+pub(crate) fn in_memory_order(graph: &Graph, tensor: &Tensor) -> Vec<(TileId, Vec<Piece>)> {
+    let mut placed = graph.placement(tensor);
+    placed.sort_by_cached_key(|(tile, tensor, piece)| (*tile, *tensor, piece.bounds(1).start));
+    let shares = placed.chunk_by(|a, b| a.0 == b.0).map(|on_tile| {
+        let pieces = on_tile.iter().scan(0, |next, (.., piece)| {
+            *next += piece.count();
+            Some(piece.swapped().packed_from(0, *next - piece.count()))
+        });
+        (on_tile[0].0, pieces.collect())
+    });
+    shares.collect()
+}
+
+/// Adds the vertices that transpose a tile's matrices. `edges` gives the input and the output for
+/// some of them.
+pub(crate) fn add_transposes(
+    graph: &Graph,
+    set: &mut ComputeSet,
+    (tile, matrices): (TileId, u64),
+    dtype: DType,
+    (rows, columns): (u64, u64),
+    mut edges: impl FnMut(&mut ComputeSet, &std::ops::Range<u64>) -> [Edge; 2],
+) -> Result<()> {
+    let (variant, vertices) = match transpose::is_fast(dtype, rows, columns) {
+        true if matrices == 1 => (Variant::Worker, 1),
+        true => (Variant::OneD, 1),
+        false => (Variant::TwoD, graph.machine().workers().into()),
+    };
+    let codelet = CodeletRef::new(Transpose { dtype, variant });
+    for part in Split::new(matrices, 1, vertices, 1).parts() {
+        let [input, out] = edges(set, &part);
+        let vertex =
+            set.vertex(&codelet, tile).edge(transpose::IN, input).edge(transpose::OUT, out);
+        vertex
+            .state(transpose::ROWS, rows as u32)
+            .state(transpose::COLUMNS, columns as u32)
+            .add()?;
+    }
+    Ok(())
 }
 
 fn count(pieces: &[Piece]) -> u64 {
