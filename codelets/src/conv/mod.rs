@@ -18,6 +18,7 @@ pub mod amp_1x1;
 pub mod amp_nx1;
 pub mod horizontal_mac;
 pub mod outer_product;
+pub mod pool;
 pub mod slic;
 pub mod vertical_mac;
 
@@ -69,12 +70,13 @@ fn count(text: &str) -> Result<u64, String> {
 }
 
 /// The registry's entries.
-pub fn families() -> [Family; 6] {
+pub fn families() -> [Family; 7] {
     [
         amp_1x1::family(),
         amp_nx1::family(),
         horizontal_mac::family(),
         outer_product::family(),
+        pool::family(),
         slic::family(),
         vertical_mac::family(),
     ]

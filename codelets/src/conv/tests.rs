@@ -201,7 +201,7 @@ fn any_state_is_run_or_refused() {
     let mut random = Random::new(3);
     let (mut ran, mut refused) = (0, 0);
     for family in
-        families().iter().filter(|family| family.name != "OuterProduct").cycle().take(4000)
+        families().iter().filter(|family| family.name.starts_with("Conv")).cycle().take(4000)
     {
         let codelet = family.example().unwrap();
         let mut word = |usual: &[u32]| match random.below(24) {

@@ -6,6 +6,7 @@
 mod all_reduce;
 mod cast;
 mod clip;
+mod conv;
 mod fill;
 mod index;
 mod map;
@@ -21,6 +22,10 @@ mod spread;
 pub use all_reduce::AllReduce;
 pub use cast::Cast;
 pub use clip::{Clip, ClipGrad};
+pub use conv::{
+    Conv, ConvInputGrad, ConvKind, ConvMethod, ConvStep, ConvWeightGrad, Matmul, MultiConv, Pass,
+    Pool, PoolGrad, PoolKind,
+};
 pub use fill::Fill;
 pub use index::{DynamicSlice, DynamicUpdate, Gather, ScatterAdd};
 pub use ipusim_codelets::reduce::Operation;
@@ -48,7 +53,14 @@ pub fn registry() -> Vec<OpEntry> {
         OpEntry::of::<ClipGrad>(),
         OpEntry::of::<DynamicSlice>(),
         OpEntry::of::<DynamicUpdate>(),
+        OpEntry::of::<Conv>(),
+        OpEntry::of::<ConvInputGrad>(),
+        OpEntry::of::<ConvWeightGrad>(),
         OpEntry::of::<Fill>(),
+        OpEntry::of::<Matmul>(),
+        OpEntry::of::<MultiConv>(),
+        OpEntry::of::<Pool>(),
+        OpEntry::of::<PoolGrad>(),
         OpEntry::of::<Gather>(),
         OpEntry::of::<GroupNorm>(),
         OpEntry::of::<GroupNormGrad>(),

@@ -1,0 +1,365 @@
+//! Grouped layouts: boxes of an operand, each dealt out in its own order over a set of tiles.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ipusim_diagnostic::Result;
+use ipusim_graph::{Edge, Graph, RegionPiece, Tensor};
+use ipusim_region::{Layout, Pattern, Piece, Split, TensorId, TileId};
+use ipusim_vertex::DType;
+use rustc_hash::FxHashMap;
+
+use super::axis::len;
+use super::indexing::{Coordinates, FIELD, GROUPS, INNER, Indexing, OUTER, PLACE, RANK};
+
+/// A box of coordinates. Along a field axis it may reach into the padding.
+pub(crate) type Block = [Range<i64>; RANK];
+
+pub(crate) fn signed(range: &Range<u64>) -> Range<i64> {
+    range.start as i64..range.end as i64
+}
+
+pub(crate) fn unsigned(range: &Range<i64>) -> Range<u64> {
+    range.start as u64..range.end as u64
+}
+
+pub(crate) fn volume(block: &Block) -> u64 {
+    block.iter().fold(1, |volume, side| volume.saturating_mul((side.end - side.start) as u64))
+}
+
+/// Every index within `ranges`, with the last fastest.
+pub(crate) fn indices<const N: usize>(ranges: [Range<u64>; N]) -> impl Iterator<Item = [u64; N]> {
+    let first =
+        ranges.iter().all(|range| !range.is_empty()).then(|| ranges.each_ref().map(|r| r.start));
+    std::iter::successors(first, move |index: &[u64; N]| {
+        let axis = (0..N).rfind(|&axis| index[axis] + 1 < ranges[axis].end)?;
+        let next = |own: usize| {
+            if own > axis { ranges[own].start } else { index[own] + u64::from(own == axis) }
+        };
+        Some(std::array::from_fn(next))
+    })
+}
+
+/// The order of a block's elements in memory: whole grains of its first three axes, then the
+/// field, then the elements of a grain.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Order {
+    pub grain: [u64; FIELD],
+    /// The first three axes, slowest first.
+    nesting: [usize; FIELD],
+}
+
+impl Order {
+    /// `[G/g][C/c][batch][field…][g][c]`.
+    pub fn activations(groups: u64, channels: u64) -> Self {
+        Self { grain: [groups, 1, channels], nesting: [GROUPS, INNER, OUTER] }
+    }
+
+    /// `[G/g][Co/o][Ci/i][kernel…][g][o][i]`.
+    pub fn weights(groups: u64, inputs: u64, outputs: u64) -> Self {
+        Self { grain: [groups, outputs, inputs], nesting: [GROUPS, OUTER, INNER] }
+    }
+
+    /// The same nesting, with the grains cut down to divide `shape`.
+    pub fn fitted(self, shape: &[u64]) -> Self {
+        Self {
+            grain: std::array::from_fn(|axis| num_integer::gcd(self.grain[axis], shape[axis])),
+            ..self
+        }
+    }
+
+    /// The elements in a grain.
+    pub fn area(&self) -> u64 {
+        self.grain.iter().product()
+    }
+
+    fn grain_of(&self, axis: usize) -> i64 {
+        self.grain.get(axis).map_or(1, |&grain| grain as i64)
+    }
+
+    /// For each axis, the places from one grain to the next and from one element of a grain to the next.
+    fn strides(&self, block: &Block) -> [[i64; 2]; RANK] {
+        let (mut strides, mut stride) = ([[0; 2]; RANK], 1);
+        for axis in (0..FIELD).rev() {
+            strides[axis][1] = stride;
+            stride *= self.grain_of(axis);
+        }
+        for axis in self.nesting.into_iter().chain(FIELD..RANK).rev() {
+            strides[axis][0] = stride;
+            stride *= (block[axis].end - block[axis].start) / self.grain_of(axis);
+        }
+        strides
+    }
+
+    /// The coordinates and places of `block`, which is whole grains and not empty.
+    pub fn nest(&self, block: &Block) -> Coordinates {
+        let mut nest =
+            Coordinates::point(std::array::from_fn(|t| block.get(t).map_or(0, |side| side.start)));
+        for (axis, [between, within]) in self.strides(block).into_iter().enumerate() {
+            let step = |along: i64, place: i64| {
+                let mut step = [0; PLACE + 1];
+                (step[axis], step[PLACE]) = (along, place);
+                step
+            };
+            let grain = self.grain_of(axis);
+            nest = (nest
+                .with_dim((block[axis].end - block[axis].start) / grain, step(grain, between)))
+            .with_dim(grain, step(1, within));
+        }
+        nest
+    }
+
+    /// The part `nest` of `block` as (its own place, its place in `block`).
+    pub fn within(&self, block: &Block, mut nest: Coordinates) -> Piece {
+        let strides = self.strides(block);
+        nest.base.iter_mut().zip(block).for_each(|(at, side)| *at -= side.start);
+        nest.map(|at| {
+            let along = |axis: usize| match self.grain_of(axis) {
+                1 => at[axis] * strides[axis][0],
+                grain => at[axis] / grain * strides[axis][0] + at[axis] % grain * strides[axis][1],
+            };
+            [at[PLACE], (0..RANK).map(along).sum()]
+        })
+    }
+}
+
+/// The places of a block that one tile keeps, in consecutive slots.
+#[derive(Clone, Debug)]
+pub(crate) struct Share {
+    pub tile: TileId,
+    pub places: Range<u64>,
+    /// The tensor and the first slot, once it is stored.
+    home: (TensorId, u64),
+}
+
+/// A block's shares, in order.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Dealt(pub Vec<Share>);
+
+impl Share {
+    pub fn edge(&self, dtype: DType) -> Edge {
+        Edge::slots(self.home.0, dtype, self.tile, self.home.1, len(&self.places))
+    }
+}
+
+impl Dealt {
+    /// `len` elements over the first of `tiles`, in grains, with about `least` or more on each.
+    pub fn new(len: u64, grain: u64, least: u64, tiles: &[TileId]) -> Self {
+        let parts = Split::new(len, grain, tiles.len() as u64, least).parts().zip(tiles);
+        Self(parts.map(|(places, &tile)| Share { tile, places, home: (TensorId(0), 0) }).collect())
+    }
+
+    /// Adds where the elements of a piece of (anything, place) are.
+    pub fn locate(&self, piece: Piece, found: &mut Vec<RegionPiece>) {
+        let (piece, shares) = (piece.sorted_by(1), &self.0);
+        let bounds = piece.bounds(1);
+        let first = shares.partition_point(|share| share.places.end as i64 <= bounds.start);
+        for share in
+            shares[first..].iter().take_while(|share| (share.places.start as i64) < bounds.end)
+        {
+            piece.clip(1, signed(&share.places), &mut |part| {
+                let piece = part.shifted(1, share.home.1 as i64 - share.places.start as i64);
+                found.push(RegionPiece { tensor: share.home.0, tile: Some(share.tile), piece });
+            });
+        }
+    }
+}
+
+/// Says that `blocks` are in `tensor`, each share after those that its tile has already.
+pub(crate) fn settle(blocks: &mut [Dealt], tensor: TensorId) {
+    let mut used = FxHashMap::<TileId, u64>::default();
+    for share in blocks.iter_mut().flat_map(|block| &mut block.0) {
+        let used = used.entry(share.tile).or_default();
+        share.home = (tensor, *used);
+        *used += len(&share.places);
+    }
+}
+
+/// A new vector that holds `blocks` end to end.
+pub(crate) fn store(
+    graph: &mut Graph,
+    name: &str,
+    dtype: DType,
+    blocks: &mut [Dealt],
+) -> Result<Tensor> {
+    let shares = blocks.iter().flat_map(|block| &block.0);
+    let layout = Layout::from_runs(shares.map(|share| (share.tile, len(&share.places))));
+    let tensor =
+        graph.tensor_with_layout(graph.label(name), dtype, &[layout.len()], Arc::new(layout))?;
+    settle(blocks, id_of(&tensor));
+    Ok(tensor)
+}
+
+/// The id of a tensor that was just made.
+pub(crate) fn id_of(tensor: &Tensor) -> TensorId {
+    tensor.view().whole_tensor().expect("a new tensor is whole")
+}
+
+/// An operand that is cut into a grid of cells, each dealt over the tiles that use it.
+#[derive(Clone, Debug)]
+pub(crate) struct Homes {
+    pub order: Order,
+    /// The edges of the cells along each axis, in rising order.
+    cuts: [Vec<u64>; RANK],
+    /// In row-major order.
+    pub cells: Vec<Dealt>,
+}
+
+impl Homes {
+    /// `deal` is given each cell's index and its number of elements.
+    pub fn new(
+        order: Order,
+        cuts: [Vec<u64>; RANK],
+        mut deal: impl FnMut([u64; RANK], u64) -> Dealt,
+    ) -> Self {
+        let mut homes = Self { order, cuts, cells: Vec::new() };
+        homes.cells = homes.indices().map(|cell| deal(cell, volume(&homes.block(cell)))).collect();
+        homes
+    }
+
+    /// A tensor of this internal shape, in one cell over all of `tiles`.
+    pub fn spread(order: Order, shape: &[u64], least: u64, tiles: &[TileId]) -> Self {
+        let order = order.fitted(shape);
+        let cuts = std::array::from_fn(|axis| vec![0, shape.get(axis).copied().unwrap_or(1)]);
+        Self::new(order, cuts, |_, len| Dealt::new(len, order.area(), least, tiles))
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> [u64; RANK] {
+        self.cuts.each_ref().map(|cuts| cuts[cuts.len() - 1])
+    }
+
+    /// The index of each cell, in order.
+    pub fn indices(&self) -> impl Iterator<Item = [u64; RANK]> + use<> {
+        indices(self.cuts.each_ref().map(|cuts| 0..cuts.len() as u64 - 1))
+    }
+
+    pub fn block(&self, cell: [u64; RANK]) -> Block {
+        std::array::from_fn(|axis| {
+            let cuts = &self.cuts[axis][cell[axis] as usize..];
+            cuts[0] as i64..cuts[1] as i64
+        })
+    }
+
+    /// Adds where the elements of `nest`, which is whole grains, are.
+    pub fn locate(&self, nest: Coordinates, found: &mut Vec<RegionPiece>) {
+        let touched = std::array::from_fn(|axis| {
+            let (bounds, cuts) = (nest.bounds(axis), &self.cuts[axis]);
+            let first = cuts.partition_point(|&cut| cut as i64 <= bounds.start) - 1;
+            first as u64..cuts.partition_point(|&cut| (cut as i64) < bounds.end) as u64
+        });
+        for cell in indices(touched) {
+            let number = (cell.iter().zip(&self.cuts))
+                .fold(0, |number, (&index, cuts)| number * (cuts.len() - 1) + index as usize);
+            let block = self.block(cell);
+            clip_to(&nest, &block, 0, &mut |part| {
+                self.cells[number].locate(self.order.within(&block, part), found);
+            });
+        }
+    }
+
+    /// Visits each share with its elements, as pieces of (place in the share, position in the
+    /// operand), and the places of its zeros. Stops, with `None`, when `visit` does.
+    pub fn each_share(
+        &self,
+        indexing: &Indexing,
+        mut visit: impl FnMut(&Share, &mut Vec<Piece>, &mut Vec<Pattern>) -> Option<()>,
+    ) -> Option<()> {
+        let (mut pieces, mut zeros) = (Vec::new(), Vec::new());
+        for (cell, dealt) in
+            self.indices().zip(&self.cells).filter(|(_, dealt)| !dealt.0.is_empty())
+        {
+            let nest = self.order.nest(&self.block(cell));
+            for share in &dealt.0 {
+                pieces.clear();
+                zeros.clear();
+                nest.clip(PLACE, signed(&share.places), &mut |part| {
+                    let part = part.shifted(PLACE, -(share.places.start as i64));
+                    indexing.map(part, &mut zeros, &mut |piece| pieces.push(piece));
+                });
+                visit(share, &mut pieces, &mut zeros)?;
+            }
+        }
+        Some(())
+    }
+
+    /// The layout of an operand that is kept here without its zeros. `indexing` names each of its
+    /// elements once, and `index` turns its positions into the layout's indices.
+    pub fn layout(
+        &self,
+        indexing: &Indexing,
+        index: impl Fn(Piece, &mut dyn FnMut(Piece)),
+    ) -> Layout {
+        let (mut placed, mut used) = (Vec::new(), FxHashMap::<TileId, i64>::default());
+        self.each_share(indexing, |share, pieces, zeros| {
+            let used = used.entry(share.tile).or_default();
+            let first = *used;
+            for piece in pieces.drain(..) {
+                let slots = if zeros.is_empty() {
+                    piece.shifted(0, first)
+                } else {
+                    piece.packed_from(0, *used)
+                };
+                *used += slots.count();
+                index(slots, &mut |piece| placed.push((share.tile, piece)));
+            }
+            Some(())
+        });
+        Layout::from_pieces(placed)
+    }
+
+    /// Whether `tensor`, which is mapped, has each share in consecutive slots of the right tile.
+    /// If so, the shares now name those slots.
+    pub fn find_in(&mut self, graph: &Graph, tensor: &Tensor, indexing: &Indexing) -> bool {
+        let (map, mut homes) = (tensor.view().mapper(), Vec::new());
+        let found = self.each_share(indexing, |share, pieces, zeros| {
+            let (mut home, mut fits) = (None, zeros.is_empty());
+            for piece in pieces.drain(..) {
+                map(piece, &mut |id, piece| {
+                    graph.layout(id).locate(piece, &mut |tile, piece| {
+                        let own = (id, (piece.base[1] - piece.base[0]) as u64);
+                        fits &= tile == share.tile
+                            && *home.get_or_insert(own) == own
+                            && piece.dims.iter().all(|dim| dim.step[0] == dim.step[1]);
+                    });
+                });
+            }
+            home.filter(|_| fits).map(|home| homes.push(home))
+        });
+        let shares = self.cells.iter_mut().flat_map(|cell| &mut cell.0);
+        shares.zip(homes).for_each(|(share, home)| share.home = home);
+        found.is_some()
+    }
+}
+
+fn clip_to(nest: &Coordinates, block: &Block, from: usize, emit: &mut dyn FnMut(Coordinates)) {
+    let sticks_out = |&axis: &usize| {
+        let bounds = nest.bounds(axis);
+        bounds.start < block[axis].start || block[axis].end < bounds.end
+    };
+    match (from..RANK).find(sticks_out) {
+        None => emit(nest.clone()),
+        Some(axis) => {
+            nest.clip(axis, block[axis].clone(), &mut |part| clip_to(&part, block, axis + 1, emit))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn grouped_orders_nest_as_they_say() {
+        let block = [0..4, 0..6, 0..8, 0..5, 0..1, 0..1];
+        let place = |order: Order, [group, outer, inner, x]: [i64; 4]| {
+            order.within(&block, Coordinates::point([group, outer, inner, x, 0, 0, 0, 0])).base[1]
+        };
+        // [2][2][6][5][2][4] at [1][1][5][3][0][3].
+        assert_eq!(place(Order::activations(2, 4), [2, 5, 7, 3]), 480 + 240 + 200 + 24 + 3);
+        // [2][2][2][5][2][3][4] at [1][1][1][3][0][2][3].
+        assert_eq!(place(Order::weights(2, 4, 3), [2, 5, 7, 3]), 480 + 240 + 120 + 72 + 8 + 3);
+        let order = Order::weights(2, 4, 3);
+        assert!(order.within(&block, order.nest(&block)).sorted_by(0).is_run());
+    }
+}

@@ -1,0 +1,187 @@
+//! Finds the plan of least estimate, by branch and bound.
+//!
+//! A branch is dropped only if it is strictly worse than a plan already found, and ties go to the
+//! first candidate, so the result does not depend on the order in which threads finish.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use ipusim_codelets::conv::Blocks;
+use rayon::iter::{ParallelBridge, ParallelIterator};
+
+use super::estimate::{Candidate, Request};
+use super::{Method, Options, Plan, Serial, Splits, Target};
+use crate::conv::geometry::{Geometry, MAX_AXES};
+use crate::conv::transform::Transform;
+
+const MOST_SERIAL_ROUNDS: u64 = 64;
+/// A transform that makes more products than this could overflow the estimate.
+const MOST_PRODUCTS: f64 = (1u64 << 48) as f64;
+/// A smaller convolution is planned before another thread could wake.
+const LEAST_PARALLEL_PRODUCTS: f64 = 1e6;
+/// No good plan uses fewer than half the tiles, unless each then has at most so many grains.
+const MOST_GRAINS_ON_A_SPARSE_PLAN: u64 = 64;
+
+/// The splits of `grains` into at most `most` parts that leave a smaller largest part than any
+/// split before them: each with that size.
+pub(crate) fn useful_splits(grains: u64, most: u64) -> Vec<(u64, u64)> {
+    let next = |&(_, size): &(u64, u64)| {
+        let parts = grains.div_ceil(size.checked_sub(1).filter(|&smaller| smaller > 0)?);
+        (parts <= most).then(|| (parts, grains.div_ceil(parts)))
+    };
+    std::iter::successors(Some((1, grains)), next).collect()
+}
+
+/// How often `memory` must double to hold `bytes`.
+fn doublings(bytes: u64, memory: u64) -> u32 {
+    if bytes <= memory { 0 } else { bytes.div_ceil(memory.max(1)).next_power_of_two().ilog2() }
+}
+
+pub(super) fn best(geometry: &Geometry, options: Options, target: Target) -> Option<Plan> {
+    let request = Request { is_matmul: geometry.axes.is_empty(), options, target: &target };
+    let mut transforms = Transform::candidates(geometry, request.is_matmul);
+    transforms.retain(|(_, geometry)| geometry.dense_products() <= MOST_PRODUCTS);
+    let search = |memory: u64, serials: &dyn Fn(&Transform) -> Vec<Serial>| {
+        let mut candidates = Vec::new();
+        for transformed in &transforms {
+            let methods = Method::candidates(&transformed.1, options, &target);
+            for serial in serials(&transformed.0) {
+                let new = |&method| Candidate::new(request, transformed, method, serial, None);
+                candidates.extend(methods.iter().map(new));
+            }
+        }
+        best_of(&candidates, memory, geometry.dense_products() >= LEAST_PARALLEL_PRODUCTS)
+    };
+    let unbounded = search(u64::MAX, &|_| vec![Serial::NONE]);
+    if unbounded.as_ref().is_some_and(|plan| plan.bytes <= options.memory) {
+        return unbounded;
+    }
+    search(options.memory, &|transform| {
+        let outputs = if transform.swap { geometry.batch } else { geometry.outputs };
+        let rounds = |channels: u64| (2..=MOST_SERIAL_ROUNDS).filter(move |n| channels % n == 0);
+        let by_outputs = rounds(outputs).map(|outputs| Serial { outputs, ..Serial::NONE });
+        let by_inputs = rounds(geometry.inputs).map(|inputs| Serial { inputs, ..Serial::NONE });
+        std::iter::once(Serial::NONE).chain(by_outputs).chain(by_inputs).collect()
+    })
+}
+
+fn best_of(candidates: &[Candidate], memory: u64, parallel: bool) -> Option<Plan> {
+    let mut order = Vec::from_iter(candidates.iter().map(Candidate::least_cycles).zip(0..));
+    order.sort_unstable();
+    let limit = AtomicU64::new(u64::MAX);
+    let try_one = |(least, index): (u64, usize)| {
+        if least > limit.load(Relaxed) {
+            return None;
+        }
+        let (score, splits) = Search::run(&candidates[index], memory, &limit)?;
+        Some(((score, index), splits))
+    };
+    let ((_, index), splits) = match parallel {
+        true => order.into_iter().par_bridge().filter_map(try_one).min_by_key(|found| found.0),
+        false => order.into_iter().filter_map(try_one).min_by_key(|found| found.0),
+    }?;
+    candidates[index].plan(splits)
+}
+
+/// The [`doublings`] of the memory bound, the cycles, and the bytes.
+type Score = (u32, u64, u64);
+
+/// The axes that shape a tile's work lists: the field, the batch, and the kernel but for its last.
+const SHAPING_AXES: usize = 2 * MAX_AXES;
+
+fn shaping_axis(splits: &mut Splits, index: usize) -> &mut u64 {
+    match index.checked_sub(MAX_AXES) {
+        None => &mut splits.field[index],
+        Some(0) => &mut splits.batch,
+        Some(after) => &mut splits.kernel[after - 1],
+    }
+}
+
+/// The search over one candidate's splits.
+struct Search<'a> {
+    candidate: &'a Candidate<'a>,
+    memory: u64,
+    /// The cycles of the best plan so far, of any candidate, that is within the memory bound.
+    limit: &'a AtomicU64,
+    least_tiles: u64,
+    rounds: u64,
+    least_moves: u64,
+    shaping: [Vec<(u64, u64)>; SHAPING_AXES],
+    /// The splits of groups, input channels and output channels.
+    channels: [Vec<(u64, u64)>; 3],
+}
+
+impl<'a> Search<'a> {
+    fn run(candidate: &'a Candidate, memory: u64, limit: &'a AtomicU64) -> Option<(Score, Splits)> {
+        let (mut grains, tiles) = (candidate.grains, candidate.target.tiles);
+        grains.kernel[candidate.geometry.axes.len() - 1] = 1;
+        let shaping =
+            std::array::from_fn(|axis| useful_splits(*shaping_axis(&mut grains, axis), tiles));
+        let mut channels =
+            [grains.groups, grains.inputs, grains.outputs].map(|n| useful_splits(n, tiles));
+        for (splits, loops) in channels[1..].iter_mut().zip(candidate.method.loops_over_channels())
+        {
+            splits.retain(|&(_, blocks)| loops || blocks == 1);
+        }
+        let least_tiles = (tiles / 2).min(grains.tiles() / MOST_GRAINS_ON_A_SPARSE_PLAN);
+        let (rounds, least_moves) = candidate.rounds_and_least_moves();
+        let search =
+            Self { candidate, memory, limit, least_tiles, rounds, least_moves, shaping, channels };
+        let mut best = None;
+        search.shape(Splits::all(1), 0, tiles, &mut best);
+        best
+    }
+
+    /// Tries the splits of the shaping axes from `axis` on, into at most `room` parts.
+    fn shape(
+        &self,
+        mut splits: Splits,
+        axis: usize,
+        room: u64,
+        best: &mut Option<(Score, Splits)>,
+    ) {
+        let Some(choices) = self.shaping.get(axis) else { return self.share(splits, room, best) };
+        for &(parts, _) in choices.iter().take_while(|&&(parts, _)| parts <= room) {
+            *shaping_axis(&mut splits, axis) = parts;
+            self.shape(splits, axis + 1, room / parts, best);
+        }
+    }
+
+    /// Tries the splits of groups and channels into at most `room` parts.
+    fn share(&self, mut splits: Splits, room: u64, best: &mut Option<(Score, Splits)>) {
+        let (candidate, shaped) = (self.candidate, splits.tiles());
+        let blocks = candidate.grains.groups * candidate.grains.inputs * candidate.grains.outputs;
+        if shaped * blocks < self.least_tiles {
+            return;
+        }
+        let Some(footprint) = candidate.footprint(&splits) else { return };
+        let least = footprint.cost.at_least(blocks.div_ceil(room)) + self.least_moves;
+        if least.saturating_mul(self.rounds) > self.limit.load(Relaxed) {
+            return;
+        }
+        let fitting = |axis: usize, room: u64| {
+            let choices = &self.channels[axis];
+            choices[..choices.partition_point(|&(parts, _)| parts <= room)].iter().rev().copied()
+        };
+        for (groups, group_blocks) in fitting(0, room) {
+            for (inputs, in_blocks) in fitting(1, room / groups) {
+                for (outputs, out_blocks) in fitting(2, room / groups / inputs) {
+                    if shaped * groups * inputs * outputs < self.least_tiles {
+                        break;
+                    }
+                    (splits.groups, splits.inputs, splits.outputs) = (groups, inputs, outputs);
+                    let blocks = Blocks::new(group_blocks, in_blocks, out_blocks);
+                    let limit = self.limit.load(Relaxed);
+                    let Some(found) = candidate.estimate(&footprint, &splits, blocks, limit) else {
+                        continue;
+                    };
+                    let score = (doublings(found.bytes, self.memory), found.cycles, found.bytes);
+                    if best.is_none_or(|(best, _)| score < best) {
+                        *best = Some((score, splits));
+                        self.limit
+                            .fetch_min(if score.0 == 0 { score.1 } else { u64::MAX }, Relaxed);
+                    }
+                }
+            }
+        }
+    }
+}

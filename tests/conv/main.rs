@@ -1,0 +1,11 @@
+//! Convolutions, matrix products and pooling, against plain loops in f64.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bench;
+mod convolutions;
+mod errors;
+mod layer;
+mod matmuls;
+mod pooling;
