@@ -42,17 +42,21 @@ impl HorizontalMac {
 
     /// The worker cycles for a row of `n`.
     pub fn row_cycles(self, n: u64) -> u64 {
+        PER_ROW + n * (PER_OUTPUT + self.dot_cycles())
+    }
+
+    /// The worker cycles for one dot product.
+    pub fn dot_cycles(self) -> u64 {
         let channels = self.in_channels;
         // Whole vectors stream; anything else goes an element or a pair at a time (PopLibs).
-        let dot = match (self.input, self.partials, channels % self.input.vector_width()) {
+        match (self.input, self.partials, channels % self.input.vector_width()) {
             (F32, _, 0) => 7 + channels,
             (F32, ..) => 7 + 2 * channels,
             (_, F32, 0) => 7 + channels / 4,
             (_, F32, _) => 7 + channels,
             (.., 0) => 11 + channels / 4,
             _ => 12 + channels,
-        };
-        PER_ROW + n * (PER_OUTPUT + dot)
+        }
     }
 
     /// The tile cycles of a vertex with `taps` kernel positions and `outputs` positions, in which
