@@ -3,6 +3,7 @@
 mod commands;
 mod diagnostics;
 mod docs;
+mod examples;
 mod fuzz;
 mod graph_files;
 mod sandbox;

@@ -130,7 +130,11 @@ impl Sandbox {
     /// Runs `g.toml` with more arguments, and gives its saved outputs.
     pub fn outputs(&self, arguments: &str) -> Saved {
         self.succeed(&format!("run g.toml --out out.npz {arguments}"));
-        Saved(TensorFile::open(&self.path("out.npz")).unwrap())
+        self.saved("out.npz")
+    }
+
+    pub fn saved(&self, name: &str) -> Saved {
+        Saved(TensorFile::open(&self.path(name)).unwrap())
     }
 }
 

@@ -1,15 +1,45 @@
 //! Development chores, run as `cargo xtask CHORE`.
 
+mod project;
+mod python;
 mod validate;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::Parser;
+
+type Result<T> = std::result::Result<T, String>;
+
+/// ipusim's development chores. Those that need Python set up an environment under `target/`.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Chore {
+    /// Compares cycles with published figures, and fails if they are worse than the manual says.
+    Validate(validate::Options),
+    /// Compares the codelets' cycles with the tables of single vertices in a folder.
+    Vertices {
+        /// The folder of CSV files.
+        dir: PathBuf,
+    },
+    /// Measures speed and memory against peers, in one run.
+    Bench {
+        /// Runs only the benchmarks whose names contain one of these.
+        only: Vec<String>,
+    },
+    /// Compares the statistics of two photographs with NumPy's.
+    Photographs,
+    /// Lints and type-checks the Python.
+    LintPython,
+}
+
 fn main() -> ExitCode {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let outcome = match &arguments[..] {
-        [chore, dir] if chore == "vertices" => validate::vertices::check(Path::new(dir)),
-        _ => Err("usage: cargo xtask vertices DIR".to_owned()),
+    let outcome = match Chore::parse() {
+        Chore::Validate(options) => validate::run(&options),
+        Chore::Vertices { dir } => validate::vertices::check(&dir),
+        Chore::Bench { only } => python::run_script("bench.py", &only),
+        Chore::Photographs => python::run_script("photographs.py", &[]),
+        Chore::LintPython => python::lint(),
     };
     outcome
         .inspect_err(|error| eprintln!("error: {error}"))

@@ -121,11 +121,12 @@ impl Sharing {
         self.workers.saturating_sub(busy.sum())
     }
 
-    /// Each column is one run. Cuts keep store units whole, and if they can the inputs aligned.
+    /// Each column is one run. Cuts keep inputs aligned and store units whole, unless that would
+    /// leave workers idle.
     fn runs(&self, job: Job, ways: u64) -> Vec<Task> {
         let (columns, vector) = (job.matrix.columns, self.input.vector_width());
         let aligned = (vector / gcd(vector, job.matrix.inner)).max(self.store_unit);
-        let grain = if columns >= aligned * ways { aligned } else { self.store_unit };
+        let grain = [aligned, self.store_unit].into_iter().find(|grain| columns >= grain * ways).unwrap_or(1);
         Split::new(columns, grain, ways, 1)
             .parts()
             .map(|part| Task::Whole(vec![job.some_columns(part)]))

@@ -1,0 +1,51 @@
+//! Pins the figures of every graph in `examples/`.
+
+use serde_json::Value;
+
+use crate::sandbox::{Sandbox, files_in, project};
+
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.copy_in("examples", "examples");
+    sandbox
+}
+
+#[test]
+fn every_example_costs_what_it_did() {
+    let mut settings = insta::Settings::clone_current();
+    settings.set_snapshot_path(project("tests/examples"));
+    settings.set_prepend_module_to_snapshot(false);
+    settings.set_omit_expression(true);
+    let (_guard, sandbox) = (settings.bind_to_scope(), sandbox());
+    for path in files_in("examples", "toml") {
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        let ran = sandbox.run(&format!("estimate examples/{name}.toml --deny-warnings"));
+        assert_eq!(ran.status, 0, "{}", ran.stderr);
+        insta::assert_snapshot!(name, ran.stdout);
+    }
+    sandbox.succeed("test examples");
+}
+
+#[test]
+fn the_halo_exchange_costs_what_graphcores_model_says() {
+    let result = sandbox().json("run examples/halo_exchange.toml");
+    let figure = |value: &Value| value.as_f64().unwrap();
+    assert_eq!(figure(&result["tile_mean"]["compute"]), 12_000.0);
+    assert!((figure(&result["cycles"]["total"]) / 21_010.0 - 1.0).abs() < 0.10, "{}", result["cycles"]);
+}
+
+#[test]
+fn the_statistics_are_those_of_the_distribution_on_any_number_of_threads() {
+    let sandbox = sandbox();
+    for (name, mean, tolerance) in [("norm_statistics", 0.5, 0.08), ("by_hand", 1.0, 0.7)] {
+        let [one, five] = [1, 5].map(|threads| {
+            let result = sandbox.json(&format!("run examples/{name}.toml --threads {threads} --out out.npz"));
+            (result, ["mean", "inv_std"].map(|output| sandbox.saved("out.npz").get(output).1))
+        });
+        assert_eq!(one, five);
+        assert_eq!(one.0, sandbox.json(&format!("estimate examples/{name}.toml")));
+        let [means, inv_stds] = one.1;
+        assert!(means.iter().all(|ours| (ours - mean).abs() < tolerance), "{means:?}");
+        assert!(inv_stds.iter().all(|ours| (ours - 0.5).abs() < tolerance / 5.0), "{inv_stds:?}");
+    }
+}

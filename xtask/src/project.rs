@@ -1,0 +1,30 @@
+//! The checkout, and the programs that chores run.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::Result;
+
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+pub fn target() -> PathBuf {
+    std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), PathBuf::from)
+}
+
+/// The binary that `$IPUSIM` names, else a release build of this checkout.
+pub fn ipusim() -> Result<PathBuf> {
+    if let Some(binary) = std::env::var_os("IPUSIM") {
+        return Ok(binary.into());
+    }
+    let cargo = std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
+    run(Command::new(cargo).current_dir(root()).args(["build", "--release", "--bin", "ipusim"]))?;
+    Ok(target().join(format!("release/ipusim{}", std::env::consts::EXE_SUFFIX)))
+}
+
+pub fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command.status().map_err(|error| format!("cannot run {program}: {error}"))?;
+    if status.success() { Ok(()) } else { Err(format!("{program} ended with {status}")) }
+}
