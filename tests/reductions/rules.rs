@@ -132,6 +132,14 @@ fn dimensions_of_one_need_no_reduction_and_square_in_f32() {
 }
 
 #[test]
+fn a_scaled_integer_keeps_all_its_bits() {
+    let mut graph = Graph::new(small_machine(4));
+    let x = filled(&mut graph, DType::I32, &[1, 2], 16_777_217.0);
+    let y = Reduce::new(x, [0]).scale(Scale::Number(3.0)).add_to(&mut graph).unwrap();
+    assert_eq!(run(graph, &[y]).0, [[50_331_651.0; 2]]);
+}
+
+#[test]
 fn log_add_does_not_overflow() {
     let mut graph = Graph::new(small_machine(7));
     let y = Reduce::new(filled(&mut graph, DType::F32, &[1000], 5000.0), [0])

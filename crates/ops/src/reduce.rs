@@ -90,7 +90,9 @@ impl Op for Reduce {
 
     fn build(&self, graph: &mut Graph) -> Result<Tensor> {
         let checked = self.check(graph)?;
-        if checked.rows == 1 && !checked.input.is_empty() {
+        // A `map` would scale an i32 by way of f32, which holds only 24 bits of it.
+        let scales_integers = self.scale.is_some() && !self.input.dtype().is_float();
+        if checked.rows == 1 && !checked.input.is_empty() && !scales_integers {
             return self.element_wise(graph, &checked);
         }
         let out = self.result(graph, &checked)?;
@@ -240,7 +242,7 @@ impl Reduce {
                 Scale::Number(number) => format!("{number:?}"),
                 Scale::Tensor(tensor) => operand(tensor.reshape(&[])?),
             };
-            expr = format!("{wide}(f32({expr}) * {factor})");
+            expr = format!("{expr} * {factor}");
         }
         if let Some(old) = checked.existing.clone().filter(|_| update) {
             expr = format!("{wide}({}) + {expr}", operand(old));
