@@ -3,6 +3,8 @@
 //! A row may differ only by a quirk of PopLibs' model that charges for less than the real work, and
 //! then only by exactly the cycles that the quirk leaves out.
 
+mod convolution;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -13,12 +15,17 @@ type Result<T> = std::result::Result<T, String>;
 /// Gives our cycles for a row.
 type Pricer = fn(&Row) -> Result<Priced>;
 
-const TABLES: [(&str, Pricer); 5] = [
+const TABLES: [(&str, Pricer); 10] = [
     ("inverse_std_deviation.csv", inverse_std_deviation),
     ("reduce.csv", reduce),
     ("cast.csv", cast),
     ("elementwise.csv", elementwise),
     ("scaled_add.csv", scaled_add),
+    ("conv_amp_1x1.csv", convolution::amp_1x1),
+    ("conv_amp_nx1.csv", convolution::amp_nx1),
+    ("conv_slic.csv", convolution::slic),
+    ("conv_hmac.csv", convolution::horizontal_mac),
+    ("conv_vmac.csv", convolution::vertical_mac),
 ];
 
 /// The tables were made for this many workers.
@@ -119,8 +126,13 @@ impl Row {
     }
 }
 
-/// The cycles of a vertex that has runs of these lengths, and this state. It is run too, so that a
-/// shape which the codelet refuses cannot pass.
+/// The vertex is run too, so that a shape which the codelet refuses cannot pass.
+fn price(mut vertex: Harness) -> Result<u64> {
+    vertex.run().map_err(|fault| fault.to_string())?;
+    vertex.cycles().ok_or_else(|| "the codelet has no cycles".into())
+}
+
+/// The cycles of a vertex that has runs of these lengths, and this state.
 fn cycles(
     family: &str,
     arguments: &[&str],
@@ -137,8 +149,7 @@ fn cycles(
     for (field, numbers) in state {
         harness = harness.state(field, &numbers.iter().map(|&n| n as u32).collect::<Vec<_>>());
     }
-    harness.run().map_err(|fault| fault.to_string())?;
-    harness.cycles().ok_or_else(|| format!("`{family}` has no cycles"))
+    price(harness)
 }
 
 fn inverse_std_deviation(row: &Row) -> Result<Priced> {
