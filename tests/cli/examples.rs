@@ -31,7 +31,11 @@ fn the_halo_exchange_costs_what_graphcores_model_says() {
     let result = sandbox().json("run examples/halo_exchange.toml");
     let figure = |value: &Value| value.as_f64().unwrap();
     assert_eq!(figure(&result["tile_mean"]["compute"]), 12_000.0);
-    assert!((figure(&result["cycles"]["total"]) / 21_010.0 - 1.0).abs() < 0.10, "{}", result["cycles"]);
+    assert!(
+        (figure(&result["cycles"]["total"]) / 21_010.0 - 1.0).abs() < 0.10,
+        "{}",
+        result["cycles"]
+    );
 }
 
 #[test]
@@ -39,7 +43,8 @@ fn the_statistics_are_those_of_the_distribution_on_any_number_of_threads() {
     let sandbox = sandbox();
     for (name, mean, tolerance) in [("norm_statistics", 0.5, 0.08), ("by_hand", 1.0, 0.7)] {
         let [one, five] = [1, 5].map(|threads| {
-            let result = sandbox.json(&format!("run examples/{name}.toml --threads {threads} --out out.npz"));
+            let result = sandbox
+                .json(&format!("run examples/{name}.toml --threads {threads} --out out.npz"));
             (result, ["mean", "inv_std"].map(|output| sandbox.saved("out.npz").get(output).1))
         });
         assert_eq!(one, five);

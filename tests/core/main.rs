@@ -7,3 +7,4 @@ mod checker;
 mod cycles;
 mod memory;
 mod random_programs;
+mod reuse;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ipusim_diagnostic::{Result, Span, diagnostic};
-use ipusim_region::{TensorId, TileId};
+use ipusim_region::{Renaming, TensorId, TileId};
 use ipusim_vertex::{Codelet, DType, Extent, FieldRange, Shape, Signature};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -72,7 +72,7 @@ pub struct VertexRow {
 }
 
 /// Vertices that may all run at the same time. Make one with [`Graph::new_compute_set`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ComputeSet {
     name: String,
     pub(crate) workers: u32,
@@ -93,7 +93,7 @@ pub struct ComputeSet {
 }
 
 /// What is needed only while vertices are being added.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Building {
     codelets: FxHashMap<String, u32>,
     /// By the hash of their pieces: equal regions become one, which is then sent once.
@@ -277,6 +277,27 @@ impl ComputeSet {
         tensor.into_iter().chain(pieces.iter().map(|piece| piece.tensor))
     }
 
+    /// Gives back the room for more vertices.
+    pub(crate) fn seal(&mut self) {
+        *self.scratch = Building::default();
+        self.vertices.shrink_to_fit();
+        self.fields.shrink_to_fit();
+        self.edges.shrink_to_fit();
+        self.pieces.shrink_to_fit();
+    }
+
+    /// The same vertices, on other tensors.
+    pub(crate) fn renamed(mut self, renaming: &Renaming) -> Self {
+        let in_edges = self.edges.iter_mut().filter_map(|edge| match &mut edge.source {
+            EdgeSource::Slots { tensor, .. } => Some(tensor),
+            _ => None,
+        });
+        let in_pieces = self.pieces.iter_mut().map(|part| &mut part.tensor);
+        let all = in_edges.chain(in_pieces).chain(&mut self.shared_units_expected);
+        all.for_each(|tensor| *tensor = renaming.of(*tensor));
+        self
+    }
+
     pub(crate) fn codelet_index(&mut self, codelet: &CodeletRef) -> u32 {
         let recent = self.vertices.last().map(|row| row.codelet);
         if let Some(index) =
@@ -295,7 +316,7 @@ impl ComputeSet {
     /// Makes an edge of the pieces from `first` on.
     fn finish_region(&mut self, dtype: DType, first: usize) -> Edge {
         for part in &mut self.pieces[first..] {
-            part.piece = part.piece.clone().sorted_by(0);
+            part.piece.sort_by(0);
         }
         let added = &self.pieces[first..];
         let len = added.iter().map(|part| part.piece.count() as u64).sum();
@@ -341,23 +362,22 @@ impl Graph {
 
     /// Adds a finished compute set, which [`Graph::execute_again`] can then run any number of times.
     pub fn add_compute_set(&mut self, mut set: ComputeSet) -> Result<ComputeSetId> {
-        self.vertex_count += set.vertices.len();
-        if self.vertex_count > MAX_VERTICES {
-            return Err(diagnostic!(Limit, "the graph has more than {MAX_VERTICES} vertices"));
-        }
         for vertex in (0..set.vertices.len() as u32).map(VertexId) {
             let written = set.connections(vertex).filter(|(field, _)| field.role.writes());
             let mut tensors = written.flat_map(|(_, edge)| set.tensors_of(&set.edges[edge]));
             let checked = tensors.try_for_each(|tensor| self.check_writable(tensor));
             checked.map_err(|error| error.at(set.origin(vertex).cloned()))?;
         }
-        set.scratch = Box::default();
-        set.vertices.shrink_to_fit();
-        set.fields.shrink_to_fit();
-        set.edges.shrink_to_fit();
-        set.pieces.shrink_to_fit();
-        self.compute_sets.push(set);
-        Ok(ComputeSetId(self.compute_sets.len() as u32 - 1))
+        set.seal();
+        self.add_given(set)
+    }
+
+    pub(crate) fn count_vertices(&mut self, more: usize) -> Result<()> {
+        self.vertex_count += more;
+        if self.vertex_count > MAX_VERTICES {
+            return Err(diagnostic!(Limit, "the graph has more than {MAX_VERTICES} vertices"));
+        }
+        Ok(())
     }
 
     /// Maps linearly whatever a compute set uses that is unmapped.

@@ -5,8 +5,8 @@ use ipusim_region::TensorId;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    Action, Array, Branches, ComputeSet, ComputeSetId, FunctionId, Graph, Program, Step, Stream,
-    StreamId, Tensor,
+    Action, Array, Branches, ComputeSet, ComputeSetId, FunctionId, Graph, Program, Step, StepId,
+    Stream, StreamId, Tensor,
 };
 
 /// The most control steps and calls inside each other.
@@ -253,7 +253,9 @@ impl Graph {
         Ok(())
     }
 
-    fn check_all_writable(&self, tensor: &Tensor) -> Result<()> {
+    /// Refuses a view of a constant, and blames `out`.
+    #[doc(hidden)]
+    pub fn check_all_writable(&self, tensor: &Tensor) -> Result<()> {
         let checked =
             self.stored_under(tensor).into_iter().try_for_each(|id| self.check_writable(id));
         checked.map_err(|error| error.in_key("out"))
@@ -329,15 +331,21 @@ impl Graph {
     }
 
     /// Adds a step under the names in force, or if there are none under `name`.
-    fn push(&mut self, name: &str, action: Action) {
+    pub(crate) fn push(&mut self, name: &str, action: Action) {
         let label = Some(self.label(""))
             .filter(|label| !label.is_empty())
             .unwrap_or_else(|| name.to_owned());
-        let step = Step { label, origin: self.origin.clone(), plan: None, action };
-        self.open_block().steps.push(step);
+        self.push_labelled(label, action);
     }
 
-    fn open_block(&mut self) -> &mut Program {
+    pub(crate) fn push_labelled(&mut self, label: String, action: Action) -> &mut Step {
+        let (id, origin) = (StepId(self.step_count), self.origin.clone());
+        self.step_count += 1;
+        let step = Step { id, label, origin, plan: None, action, twin: None };
+        self.open_block().steps.push_mut(step)
+    }
+
+    pub(crate) fn open_block(&mut self) -> &mut Program {
         self.open_blocks.last_mut().expect("the main program is always open")
     }
 }

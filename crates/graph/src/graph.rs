@@ -9,7 +9,9 @@ use ipusim_vertex::DType;
 use rustc_hash::FxHashSet;
 
 use crate::mapping::Mapping;
-use crate::{ComputeSet, ComputeSetId, FunctionId, Init, Program, Stream, Tensor};
+use crate::recipe::Slot;
+use crate::reuse::Records;
+use crate::{FunctionId, Init, Program, Stream, Tensor};
 
 /// A stored tensor.
 #[derive(Clone, Debug)]
@@ -72,8 +74,10 @@ pub struct Graph {
     machine: Machine,
     replicas: Option<u32>,
     pub(crate) tensors: Vec<TensorDef>,
-    pub(crate) compute_sets: Vec<ComputeSet>,
+    pub(crate) compute_sets: Vec<Slot>,
     pub(crate) vertex_count: usize,
+    pub(crate) step_count: u32,
+    pub(crate) records: Records,
     pub(crate) functions: Vec<Program>,
     pub(crate) streams: Vec<Stream>,
     /// The main program, then the blocks being built inside it.
@@ -94,6 +98,8 @@ impl Graph {
             tensors: Vec::new(),
             compute_sets: Vec::new(),
             vertex_count: 0,
+            step_count: 0,
+            records: Records::default(),
             functions: Vec::new(),
             streams: Vec::new(),
             open_blocks: vec![Program::default()],
@@ -259,12 +265,6 @@ impl Graph {
     #[doc(hidden)]
     pub fn whole(&self, tensor: TensorId) -> Tensor {
         Tensor::whole(tensor, self.def(tensor).dtype, &self.def(tensor).shape)
-    }
-
-    /// A compute set that was added.
-    #[doc(hidden)]
-    pub fn compute_set(&self, set: ComputeSetId) -> &ComputeSet {
-        &self.compute_sets[set.0 as usize]
     }
 
     /// The body of a function.

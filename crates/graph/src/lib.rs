@@ -12,6 +12,8 @@ mod edge;
 mod graph;
 mod mapping;
 mod program;
+mod recipe;
+mod reuse;
 mod tensor;
 mod vertex_builder;
 
@@ -21,6 +23,8 @@ pub use data::{Array, Init};
 pub use edge::{ConstantId, Edge, EdgeSource, RegionId, RegionPiece};
 pub use graph::{Graph, Output, TensorDef};
 pub use mapping::Map;
-pub use program::{Action, Branches, FunctionId, Program, Step, Stream, StreamId};
+pub use program::{Action, Branches, FunctionId, Program, Step, StepId, Stream, StreamId, Twin};
+pub use recipe::Recipe;
+pub use reuse::Request;
 pub use tensor::Tensor;
 pub use vertex_builder::{FieldName, VertexBuilder};

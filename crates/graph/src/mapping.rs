@@ -98,7 +98,8 @@ impl Graph {
 
     /// Whether every element of `tensor` has its tile.
     pub fn is_mapped(&self, tensor: &Tensor) -> bool {
-        self.stored_under(tensor).into_iter().all(|id| self.def(id).layout().is_some())
+        let all_mapped = |ids: Vec<TensorId>| ids.iter().all(|&id| self.def(id).layout().is_some());
+        tensor.view().sources().is_some_and(all_mapped) || all_mapped(self.stored_under(tensor))
     }
 
     /// Lays out what is unmapped under `tensor` so that `tensor` has `layout`. A stored tensor

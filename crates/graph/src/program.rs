@@ -1,6 +1,9 @@
 //! Programs, as plain data.
 
+use std::sync::Arc;
+
 use ipusim_diagnostic::Span;
+use ipusim_region::Renaming;
 use ipusim_vertex::DType;
 
 use crate::{Array, ComputeSetId, Tensor};
@@ -12,6 +15,19 @@ pub struct FunctionId(pub(crate) u32);
 /// A stream's place in its graph's list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StreamId(pub u32);
+
+/// Tells a step from every other in its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StepId(pub(crate) u32);
+
+/// Says that a step does just what an earlier one does, to other tensors.
+#[derive(Clone, Debug)]
+pub struct Twin {
+    /// The earlier step.
+    pub of: StepId,
+    /// From its tensors to those of this one.
+    pub renaming: Arc<Renaming>,
+}
 
 /// A queue between the host and the device.
 #[derive(Clone, Debug)]
@@ -52,6 +68,8 @@ impl Program {
 /// One step of a program.
 #[derive(Clone, Debug)]
 pub struct Step {
+    /// Which it is.
+    pub id: StepId,
     /// What results call it.
     pub label: String,
     /// The text behind it.
@@ -60,6 +78,8 @@ pub struct Step {
     pub plan: Option<String>,
     /// What it does.
     pub action: Action,
+    /// Present if it repeats another.
+    pub twin: Option<Twin>,
 }
 
 /// What a step does.

@@ -1,12 +1,14 @@
 //! The handle by which a program names elements.
 
+use std::sync::Arc;
+
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_region::{Pattern, Slice, TensorId, View, first_overlap};
+use ipusim_region::{Pattern, Renaming, Slice, TensorId, View, first_overlap};
 use ipusim_vertex::DType;
 
 /// A tensor, or a view of one or more: a shape and an element type, but no values.
 /// Its methods follow NumPy, copy nothing, and cost the same whatever the size.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tensor {
     view: View,
     dtype: DType,
@@ -96,6 +98,9 @@ impl Tensor {
 
     /// Whether the two share an element.
     pub fn overlaps(&self, other: &Self) -> bool {
+        if self.is_plainly_apart_from(other) {
+            return false;
+        }
         let (mut ours, mut theirs) = (self.view.pieces(), other.view.pieces());
         ours.sort_by_key(|&(tensor, _)| tensor);
         theirs.sort_by_key(|&(tensor, _)| tensor);
@@ -126,11 +131,24 @@ impl Tensor {
     /// different cuts may not be recognised.
     #[doc(hidden)]
     pub fn same_elements(&self, other: &Self) -> bool {
+        if !self.is_empty() && self.is_plainly_apart_from(other) {
+            return false;
+        }
         let [ours, theirs] = [self, other].map(|tensor| {
             let pieces = tensor.view.pieces().into_iter();
             pieces.map(|(tensor, piece)| (tensor, piece.sorted_by(0))).collect::<Vec<_>>()
         });
         ours == theirs
+    }
+
+    /// The same view of other tensors.
+    pub(crate) fn renamed(&self, renaming: &Arc<Renaming>) -> Self {
+        Self { view: self.view.renamed(renaming), dtype: self.dtype }
+    }
+
+    fn is_plainly_apart_from(&self, other: &Self) -> bool {
+        let sources = self.view.sources().zip(other.view.sources());
+        sources.is_some_and(|(ours, theirs)| ours.iter().all(|tensor| !theirs.contains(tensor)))
     }
 
     fn with(&self, view: Result<View>) -> Result<Self> {

@@ -14,7 +14,7 @@ const MAX_EDGES: usize = 4 * MAX_VERTICES;
 const MAX_STATE_WORDS: usize = 1 << 28;
 
 /// The vertex being built. It is kept in the compute set so that its buffers are reused.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Pending {
     edges: Vec<(FieldId, Edge)>,
     state: Vec<(FieldId, FieldRange)>,

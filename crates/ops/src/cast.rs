@@ -7,7 +7,7 @@ use ipusim_vertex::DType;
 
 use crate::operands::unaliased;
 use crate::params::params;
-use crate::spread::{Spread, among_workers};
+use crate::spread::{Spread, among_workers, execute_over};
 use crate::{Op, Out};
 
 params! {
@@ -49,9 +49,9 @@ impl Op for Cast {
             graph.copy(input, &out)?;
         } else {
             let input = unaliased(graph, input, &out)?;
-            let mut set = graph.new_compute_set("");
-            add_cast_vertices(graph, &mut set, &input, &out)?;
-            graph.execute(set)?;
+            execute_over(graph, &out, move |graph, set, out| {
+                add_cast_vertices(graph, set, &input, out)
+            })?;
         }
         Ok(out)
     }

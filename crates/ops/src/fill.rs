@@ -6,7 +6,7 @@ use ipusim_graph::{CodeletRef, ComputeSet, Graph, Tensor};
 use ipusim_vertex::{DType, Element, with_element};
 
 use crate::params::params;
-use crate::spread::{Spread, among_workers};
+use crate::spread::{Spread, among_workers, execute_over};
 use crate::{Op, Out};
 
 params! {
@@ -48,9 +48,10 @@ impl Op for Fill {
         let linear = |graph: &mut Graph| graph.linear_layout(dtype, shape.iter().product());
         let out =
             self.out.place(graph, dtype, shape, linear).map_err(|error| error.in_key("out"))?;
-        let mut set = graph.new_compute_set("");
-        add_fill_vertices(graph, &mut set, &out, self.value)?;
-        graph.execute(set)?;
+        let value = self.value;
+        execute_over(graph, &out, move |graph, set, out| {
+            add_fill_vertices(graph, set, out, value)
+        })?;
         Ok(out)
     }
 }

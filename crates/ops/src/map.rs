@@ -12,6 +12,7 @@ use ipusim_vertex::DType;
 
 use crate::operands::unaliased;
 use crate::params::params;
+use crate::spread::execute_over;
 use crate::{Op, Out};
 
 params! {
@@ -57,9 +58,10 @@ impl Op for Map {
             }
             operands.push(input.broadcast_to(&shape)?);
         }
-        let mut set = graph.new_compute_set("");
-        vertices::add(graph, &mut set, Arc::new(expression), &operands, &out, in_place)?;
-        graph.execute(set)?;
+        let expression = Arc::new(expression);
+        execute_over(graph, &out, move |graph, set, out| {
+            vertices::add(graph, set, expression.clone(), &operands, out, in_place)
+        })?;
         Ok(out)
     }
 }

@@ -1,7 +1,7 @@
 //! What every op has in common.
 
 use ipusim_diagnostic::Result;
-use ipusim_graph::{Graph, Tensor};
+use ipusim_graph::{Graph, Request, Tensor};
 
 use crate::{Key, Param, Value};
 
@@ -24,7 +24,18 @@ pub trait Op: Param + Described {
 
     /// Adds its steps under its own name, within the names in force.
     fn add_to(&self, graph: &mut Graph) -> Result<Self::Output> {
-        graph.named(Self::NAME, |graph| self.build(graph))
+        graph.named(Self::NAME, |graph| self.build_once(graph))
+    }
+
+    /// As [`Op::build`], but quickly if the same op on like tensors was built this way before.
+    #[doc(hidden)]
+    fn build_once(&self, graph: &mut Graph) -> Result<Self::Output> {
+        let mut request = Request::default();
+        Self::NAME.to_owned().add_to_request(&mut request);
+        self.add_to_request(&mut request);
+        let results =
+            graph.build_once(request, |graph| self.build(graph).map(Results::into_tensors));
+        results.map(Results::from_tensors)
     }
 }
 
@@ -32,11 +43,19 @@ pub trait Op: Param + Described {
 pub trait Results {
     /// The tensors, in order.
     fn into_tensors(self) -> Vec<Tensor>;
+
+    /// The reverse, of as many tensors.
+    #[doc(hidden)]
+    fn from_tensors(tensors: Vec<Tensor>) -> Self;
 }
 
 impl Results for Tensor {
     fn into_tensors(self) -> Vec<Tensor> {
         vec![self]
+    }
+
+    fn from_tensors(mut tensors: Vec<Tensor>) -> Self {
+        tensors.remove(0)
     }
 }
 
@@ -44,11 +63,19 @@ impl<const N: usize> Results for [Tensor; N] {
     fn into_tensors(self) -> Vec<Tensor> {
         self.into()
     }
+
+    fn from_tensors(tensors: Vec<Tensor>) -> Self {
+        tensors.try_into().expect("the op gave as many before")
+    }
 }
 
 impl Results for Vec<Tensor> {
     fn into_tensors(self) -> Vec<Tensor> {
         self
+    }
+
+    fn from_tensors(tensors: Vec<Tensor>) -> Self {
+        tensors
     }
 }
 
@@ -70,7 +97,7 @@ impl OpEntry {
     pub(crate) fn of<T: Op>() -> Self {
         let build = |value, graph: &mut Graph| {
             let op = T::from_value(value).expect("the value was read by these keys");
-            op.build(graph).map(Results::into_tensors)
+            op.build_once(graph).map(Results::into_tensors)
         };
         Self { name: T::NAME, doc: T::DOC, keys: T::KEYS, build }
     }

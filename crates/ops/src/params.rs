@@ -3,7 +3,7 @@
 //! [`params!`] declares a struct together with the [`Key`]s that a graph file gives it by. A file's
 //! reader checks a step against those keys, and hands back a [`Value`] of the same form.
 
-use ipusim_graph::Tensor;
+use ipusim_graph::{Request, Tensor};
 use ipusim_vertex::DType;
 
 use crate::{Out, Scale};
@@ -79,6 +79,10 @@ pub trait Param: Sized {
     /// The parameter, if `value` has its form.
     #[doc(hidden)]
     fn from_value(value: Value) -> Option<Self>;
+
+    /// Adds it to a request, so that no other value of its type adds the same.
+    #[doc(hidden)]
+    fn add_to_request(&self, request: &mut Request);
 }
 
 impl Kind {
@@ -89,27 +93,58 @@ impl Kind {
 }
 
 macro_rules! plain_params {
-    ($($type:ty => $kind:ident),+) => {$(
+    ($($type:ty => $kind:ident, |$value:ident, $request:ident| $add:expr;)+) => {$(
         impl Param for $type {
             const KIND: Kind = Kind::$kind;
 
             fn from_value(value: Value) -> Option<Self> {
                 if let Value::$kind(value) = value { Some(value) } else { None }
             }
+
+            fn add_to_request(&self, $request: &mut Request) {
+                let $value = self;
+                $add
+            }
         }
     )+};
 }
 
-plain_params!(
-    bool => Bool, i64 => Int, u64 => Count, f64 => Number, String => Text, DType => Type,
-    Tensor => Tensor, Out => Out, Scale => Scale
-);
+plain_params! {
+    bool => Bool, |flag, request| request.parameters.push((*flag).into());
+    i64 => Int, |number, request| request.parameters.extend(number.to_le_bytes());
+    u64 => Count, |number, request| request.parameters.extend(number.to_le_bytes());
+    f64 => Number, |number, request| request.parameters.extend(number.to_le_bytes());
+    DType => Type, |dtype, request| request.parameters.push(*dtype as u8);
+    Tensor => Tensor, |tensor, request| request.operands.push(tensor.clone());
+    String => Text, |text, request| {
+        (text.len() as u64).add_to_request(request);
+        request.parameters.extend(text.bytes())
+    };
+    Out => Out, |out, request| {
+        out.existing().cloned().add_to_request(request);
+        let name = if let Out::New(name) = out { name.clone() } else { None };
+        name.is_some().add_to_request(request);
+        request.names.extend(name)
+    };
+    Scale => Scale, |scale, request| match scale {
+        Scale::Number(number) => Some(f64::from(*number)).add_to_request(request),
+        Scale::Tensor(tensor) => {
+            false.add_to_request(request);
+            tensor.add_to_request(request)
+        }
+    };
+}
 
 impl<T: Param> Param for Option<T> {
     const KIND: Kind = T::KIND;
 
     fn from_value(value: Value) -> Option<Self> {
         T::from_value(value).map(Some)
+    }
+
+    fn add_to_request(&self, request: &mut Request) {
+        self.is_some().add_to_request(request);
+        self.iter().for_each(|item| item.add_to_request(request));
     }
 }
 
@@ -120,6 +155,11 @@ impl<T: Param> Param for Vec<T> {
         let Value::List(items) = value else { return None };
         items.into_iter().map(T::from_value).collect()
     }
+
+    fn add_to_request(&self, request: &mut Request) {
+        (self.len() as u64).add_to_request(request);
+        self.iter().for_each(|item| item.add_to_request(request));
+    }
 }
 
 impl<T: Param, const N: usize> Param for [T; N] {
@@ -127,6 +167,10 @@ impl<T: Param, const N: usize> Param for [T; N] {
 
     fn from_value(value: Value) -> Option<Self> {
         Vec::from_value(value)?.try_into().ok()
+    }
+
+    fn add_to_request(&self, request: &mut Request) {
+        self.iter().for_each(|item| item.add_to_request(request));
     }
 }
 
@@ -197,6 +241,11 @@ macro_rules! params {
                     },)*
                 })
             }
+
+            fn add_to_request(&self, request: &mut ipusim_graph::Request) {
+                $($crate::Param::add_to_request(&self.$need, request);)*
+                $($crate::Param::add_to_request(&self.$may, request);)*
+            }
         }
     };
     (@key $field:ident) => { stringify!($field) };
@@ -213,11 +262,14 @@ macro_rules! choice_param {
                 let $crate::Value::Choice(index) = value else { return None };
                 [$(Self::$variant),+].into_iter().nth(index)
             }
+
+            fn add_to_request(&self, request: &mut ipusim_graph::Request) {
+                request.parameters.push(*self as u8);
+            }
         }
     };
 }
 
-#[allow(unused_imports)]
 pub(crate) use {choice_param, params};
 
 choice_param!(ipusim_codelets::reduce::Operation {

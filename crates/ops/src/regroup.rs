@@ -227,7 +227,7 @@ impl Plan {
 /// The elements of `tensor` on each tile, as pieces of (order in that memory, position).
 pub(crate) fn in_memory_order(graph: &Graph, tensor: &Tensor) -> Vec<(TileId, Vec<Piece>)> {
     let mut placed = graph.placement(tensor);
-    placed.sort_by_cached_key(|(tile, tensor, piece)| (*tile, *tensor, piece.bounds(1).start));
+    crate::spread::sort_by_address(&mut placed);
     let shares = placed.chunk_by(|a, b| a.0 == b.0).map(|on_tile| {
         let pieces = on_tile.iter().scan(0, |next, (.., piece)| {
             *next += piece.count();

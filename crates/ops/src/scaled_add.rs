@@ -2,13 +2,13 @@
 
 use ipusim_codelets::scaled_add::{self, Operation};
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_graph::{CodeletRef, Graph, Tensor};
+use ipusim_graph::{CodeletRef, ComputeSet, Graph, Tensor};
 use ipusim_vertex::DType;
 
 use crate::map::{check_same_shape, lay_out, without_repeats};
 use crate::operands::{copy_aside, unaliased};
 use crate::params::params;
-use crate::spread::{Spread, among_workers};
+use crate::spread::{Spread, among_workers, execute_over};
 use crate::{Map, Op, Out, Scale};
 
 params! {
@@ -60,7 +60,13 @@ impl Op for ScaledAdd {
         if !in_place {
             graph.copy(&a, &out)?;
         }
-        self.add_in_place(graph, &out, &b, &scale)?;
+        if let Scale::Tensor(scale) = &scale {
+            graph.settle(scale);
+        }
+        let codelets = [false, true].map(|list| CodeletRef::new(self.codelet(list)));
+        execute_over(graph, &out, move |graph, set, a| {
+            add_vertices(graph, set, &codelets, [a, &b], &scale)
+        })?;
         Ok(out)
     }
 }
@@ -86,27 +92,32 @@ impl ScaledAdd {
         let expr = if inputs[0].dtype() == DType::F32 { sum } else { format!("f16({sum})") };
         Ok(Map::new(inputs, expr).out(self.out.clone()))
     }
+}
 
-    fn add_in_place(&self, graph: &mut Graph, a: &Tensor, b: &Tensor, scale: &Scale) -> Result<()> {
-        let codelets = [false, true].map(|list| CodeletRef::new(self.codelet(list)));
-        let spread = Spread::over(graph, a);
-        let operands = [a, b].map(|tensor| spread.operand(graph, tensor));
-        let mut set = graph.new_compute_set("");
-        for stretches in spread.tiles() {
-            let (codelet, shares) = match stretches {
-                [only] => (&codelets[0], vec![vec![only.whole()]]),
-                _ => (&codelets[1], among_workers(graph, a, stretches, a.dtype().vector_width())),
+/// The vertices that work on a in place. `codelets` are those for one region and for a list.
+fn add_vertices(
+    graph: &Graph,
+    set: &mut ComputeSet,
+    codelets: &[CodeletRef; 2],
+    [a, b]: [&Tensor; 2],
+    scale: &Scale,
+) -> Result<()> {
+    let spread = Spread::over(graph, a);
+    let operands = [a, b].map(|tensor| spread.operand(graph, tensor));
+    for stretches in spread.tiles() {
+        let (codelet, shares) = match stretches {
+            [only] => (&codelets[0], vec![vec![only.whole()]]),
+            _ => (&codelets[1], among_workers(graph, a, stretches, a.dtype().vector_width())),
+        };
+        for portions in shares {
+            let [a, b] = operands.each_ref().map(|operand| operand.edges(set, &portions));
+            let vertex = set.vertex(codelet, stretches[0].tile);
+            let vertex = vertex.edges(scaled_add::A, a).edges(scaled_add::B, b);
+            match scale {
+                Scale::Number(scale) => vertex.state(scaled_add::SCALE, *scale).add()?,
+                Scale::Tensor(scale) => vertex.connect(scaled_add::SCALE, scale).add()?,
             };
-            for portions in shares {
-                let [a, b] = operands.each_ref().map(|operand| operand.edges(&mut set, &portions));
-                let vertex = set.vertex(codelet, stretches[0].tile);
-                let vertex = vertex.edges(scaled_add::A, a).edges(scaled_add::B, b);
-                match scale {
-                    Scale::Number(scale) => vertex.state(scaled_add::SCALE, *scale).add()?,
-                    Scale::Tensor(scale) => vertex.connect(scaled_add::SCALE, scale).add()?,
-                };
-            }
         }
-        graph.execute(set).map(drop)
     }
+    Ok(())
 }

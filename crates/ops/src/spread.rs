@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ipusim_graph::{ComputeSet, Edge, Graph, RegionPiece, Tensor};
+use ipusim_diagnostic::Result;
+use ipusim_graph::{ComputeSet, Edge, Graph, Recipe, RegionPiece, Tensor};
 use ipusim_region::{Piece, Split, TensorId, TileId};
 use smallvec::{SmallVec, smallvec};
 
@@ -39,11 +40,26 @@ pub(crate) struct Operand {
     twin: Option<TensorId>,
 }
 
+/// Adds a compute set that writes `out`, which is mapped, where it lies.
+pub(crate) fn execute_over(
+    graph: &mut Graph,
+    out: &Tensor,
+    add_vertices: impl Fn(&Graph, &mut ComputeSet, &Tensor) -> Result<()> + Send + Sync + 'static,
+) -> Result<()> {
+    graph.check_all_writable(out)?;
+    let (mut recipe, out) = (Recipe::new(""), out.clone());
+    if !out.is_empty() {
+        let tiles = out.view().whole_tensor().map_or(1, |id| graph.layout(id).blocks().len());
+        recipe.add(tiles, move |graph, set| add_vertices(graph, set, &out));
+    }
+    graph.execute_recipe(recipe)
+}
+
 impl Spread {
     /// `out` must be mapped.
     pub fn over(graph: &Graph, out: &Tensor) -> Self {
         let mut placed = graph.placement(out);
-        placed.sort_by_cached_key(|(tile, tensor, piece)| (*tile, *tensor, piece.bounds(1).start));
+        sort_by_address(&mut placed);
         let mut stretches = Vec::new();
         for block in placed.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
             let mut rest = block;
@@ -134,6 +150,14 @@ impl Operand {
     /// The edge for each of `portions`.
     pub fn edges(&self, set: &mut ComputeSet, portions: &[Portion]) -> Vec<Edge> {
         portions.iter().map(|portion| self.edge(set, portion)).collect()
+    }
+}
+
+/// Puts pieces of (anything, slot) in order of tile, tensor and first slot.
+pub(crate) fn sort_by_address(placed: &mut [(TileId, TensorId, Piece)]) {
+    let address = |(tile, tensor, piece): &(_, _, Piece)| (*tile, *tensor, piece.bounds(1).start);
+    if !placed.is_sorted_by_key(address) {
+        placed.sort_by_cached_key(address);
     }
 }
 

@@ -5,16 +5,18 @@ use std::ops::{ControlFlow, Range};
 use crate::digits::PerAxis;
 
 /// Boxes of one rank, side by side in one array.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Boxes {
     rank: usize,
     sides: Vec<Range<i64>>,
 }
 
+#[inline]
 pub(crate) fn intersects(a: &[Range<i64>], b: &[Range<i64>]) -> bool {
     a.iter().zip(b).all(|(a, b)| a.start < b.end && b.start < a.end)
 }
 
+#[inline]
 pub(crate) fn contains(outer: &Range<i64>, inner: &Range<i64>) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
 }
@@ -36,6 +38,7 @@ impl Boxes {
         self.sides.len() / self.rank
     }
 
+    #[inline]
     pub fn get(&self, index: usize) -> &[Range<i64>] {
         &self.sides[index * self.rank..][..self.rank]
     }

@@ -1,8 +1,8 @@
 //! Flat indices as mixed-radix numbers.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::Nest;
@@ -12,7 +12,7 @@ pub(crate) type PerAxis<T> = SmallVec<[T; 6]>;
 
 /// A way to read a flat index as coordinates. Splitting an axis (C into C/16 and 16) leaves
 /// row-major indices as they are, so one tensor can be read in whichever way suits a layout.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Digits {
     /// The worth of each axis, falling to 1, each a multiple of the next.
     places: PerAxis<i64>,
@@ -35,13 +35,13 @@ impl Digits {
         nests: impl Iterator<Item = &'a Nest<T>>,
         track: usize,
     ) -> Self {
-        let mut rounds = BTreeMap::<i64, i64>::new();
+        let mut rounds = FxHashMap::<i64, i64>::default();
         for dim in nests.flat_map(|nest| &nest.dims).filter(|dim| dim.step[track].abs() > 1) {
             let rounds = rounds.entry(dim.step[track].abs()).or_default();
             *rounds = rounds.saturating_add(dim.len);
         }
         let mut strides = Vec::from_iter(rounds);
-        strides.sort_by_key(|&(_, rounds)| std::cmp::Reverse(rounds));
+        strides.sort_unstable_by_key(|&(stride, rounds)| (std::cmp::Reverse(rounds), stride));
         let mut places = PerAxis::from_elem(1, 1);
         for (stride, _) in strides {
             if places.iter().all(|&place| place.max(stride) % place.min(stride) == 0) {
@@ -52,10 +52,12 @@ impl Digits {
         Self { places }
     }
 
+    #[inline]
     pub fn rank(&self) -> usize {
         self.places.len()
     }
 
+    #[inline]
     pub fn place(&self, axis: usize) -> i64 {
         self.places[axis]
     }
@@ -65,14 +67,18 @@ impl Digits {
         if axis == 0 { i64::MAX } else { self.places[axis - 1] }
     }
 
-    pub fn split(&self, mut index: i64) -> PerAxis<i64> {
-        let digit = |&place| {
-            if place == 1 { index } else { (index / place, index %= place).0 }
-        };
-        self.places.iter().map(digit).collect()
+    /// The coordinates of an index.
+    #[inline]
+    pub fn split(&self, mut index: i64) -> impl Iterator<Item = i64> {
+        self.places.iter().map(move |&place| match place {
+            1 => index,
+            _ if (0..place).contains(&index) => 0,
+            _ => (index / place, index %= place).0,
+        })
     }
 
     /// The axis that a positive step of an aligned nest moves along, and how far.
+    #[inline]
     pub fn axis_of(&self, step: i64) -> (usize, i64) {
         let axis =
             self.places.iter().position(|&place| place <= step).expect("the last place is 1");
@@ -93,7 +99,7 @@ impl Digits {
     /// The least box that holds an aligned nest.
     pub fn bounds<const T: usize>(&self, nest: &Nest<T>, track: usize) -> PerAxis<Range<i64>> {
         let mut bounds: PerAxis<_> =
-            self.split(nest.base[track]).into_iter().map(|digit| digit..digit + 1).collect();
+            self.split(nest.base[track]).map(|digit| digit..digit + 1).collect();
         for dim in nest.dims.iter().filter(|dim| dim.step[track] != 0) {
             let (axis, step) = self.axis_of(dim.step[track]);
             bounds[axis].end += (dim.len - 1) * step;
@@ -110,7 +116,7 @@ impl Digits {
         strides: &[i64],
     ) {
         let digits = self.split(nest.base[track]);
-        nest.base[track] = offset + digits.iter().zip(strides).map(|(a, b)| a * b).sum::<i64>();
+        nest.base[track] = offset + digits.zip(strides).map(|(a, b)| a * b).sum::<i64>();
         for dim in nest.dims.iter_mut().filter(|dim| dim.step[track] != 0) {
             let (axis, step) = self.axis_of(dim.step[track]);
             dim.step[track] = step * strides[axis];

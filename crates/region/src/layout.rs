@@ -2,8 +2,11 @@
 
 mod paint;
 
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::OnceLock;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::boxes::{Boxes, contains};
 use crate::digits::{Digits, PerAxis};
@@ -28,18 +31,23 @@ pub struct Layout {
     /// The slots before each block, and then all of them.
     slots_before: Vec<u64>,
     tree: OnceLock<Tree>,
+    fingerprint: OnceLock<u64>,
 }
 
 impl Layout {
     /// Consecutive runs of the tensor, of the given lengths, each after what its tile has already.
     pub fn from_runs(runs: impl IntoIterator<Item = (TileId, u64)>) -> Self {
-        let mut next = 0;
-        let runs = runs.into_iter().filter(|&(_, len)| len > 0);
-        let pieces = runs.map(|(tile, len)| {
-            next += len as i64;
-            (tile, Piece::run([0, next - len as i64], len as i64))
-        });
-        Self::packed(pieces.collect())
+        let (mut boxes, mut homes, mut strides) = (Boxes::empty(1, 0), Vec::new(), Vec::new());
+        let (mut next, mut used) = (0, FxHashMap::<TileId, u64>::default());
+        for (tile, len) in runs.into_iter().filter(|&(_, len)| len > 0) {
+            let (used, stride) = (used.entry(tile).or_default(), i64::from(len > 1));
+            boxes.push(std::slice::from_ref(&(next..next + len as i64)));
+            homes.push((tile, *used as i64 - next * stride));
+            strides.push(stride);
+            (next, *used) = (next + len as i64, *used + len);
+        }
+        let digits = Digits::of_shape([next].into_iter());
+        Self::new(next as u64, digits, boxes, homes, strides, used)
     }
 
     /// Pieces that map (order, index) and name each index once. A tile keeps its pieces one after
@@ -57,21 +65,17 @@ impl Layout {
     }
 
     /// Pieces that map (slot, index), and name each index once and each slot of a tile at most once.
-    pub fn from_pieces(pieces: Vec<(TileId, Piece)>) -> Self {
-        let mut pieces: Vec<_> =
-            pieces.into_iter().map(|(tile, piece)| (tile, piece.sorted_by(1))).collect();
+    pub fn from_pieces(mut pieces: Vec<(TileId, Piece)>) -> Self {
+        pieces.iter_mut().for_each(|(_, piece)| piece.sort_by(1));
         let digits = Digits::fitting(pieces.iter().map(|(_, piece)| piece), 1);
         if digits.rank() == 1 {
             pieces.sort_unstable_by_key(|(_, piece)| piece.base[1]);
         }
-        let mut blocks: Vec<(TileId, u64)> =
-            pieces.iter().map(|(tile, piece)| (*tile, piece.bounds(0).end as u64)).collect();
-        blocks.sort_unstable_by_key(|&(tile, slots)| (tile, std::cmp::Reverse(slots)));
-        blocks.dedup_by_key(|&mut (tile, _)| tile);
-        let mut slots_before = vec![0];
-        blocks.iter().for_each(|&(_, slots)| {
-            slots_before.push(slots_before[slots_before.len() - 1] + slots)
-        });
+        let mut used = FxHashMap::<TileId, u64>::default();
+        for (tile, piece) in &pieces {
+            let used = used.entry(*tile).or_default();
+            *used = (piece.bounds(0).end as u64).max(*used);
+        }
         let len = pieces.iter().map(|(_, piece)| piece.count() as u64).sum();
 
         let (mut boxes, mut homes, mut strides) =
@@ -88,7 +92,23 @@ impl Layout {
                 strides.extend(steps);
             });
         }
-        Self { len, digits, boxes, homes, strides, blocks, slots_before, tree: OnceLock::new() }
+        Self::new(len, digits, boxes, homes, strides, used)
+    }
+
+    fn new(
+        len: u64,
+        digits: Digits,
+        boxes: Boxes,
+        homes: Vec<(TileId, i64)>,
+        strides: Vec<i64>,
+        used: FxHashMap<TileId, u64>,
+    ) -> Self {
+        let mut blocks = Vec::from_iter(used);
+        blocks.sort_unstable_by_key(|&(tile, _)| tile);
+        let ends = blocks.iter().scan(0, |end, &(_, slots)| Some((*end += slots, *end).1));
+        let slots_before = std::iter::once(0).chain(ends).collect();
+        let (tree, fingerprint) = Default::default();
+        Self { len, digits, boxes, homes, strides, blocks, slots_before, tree, fingerprint }
     }
 
     /// The number of elements.
@@ -214,5 +234,14 @@ impl PartialEq for Layout {
                 && self.homes == other.homes
                 && self.boxes == other.boxes
                 && self.strides == other.strides)
+    }
+}
+
+impl Eq for Layout {}
+
+impl Hash for Layout {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let parts = (&self.digits, &self.homes, &self.boxes, &self.strides);
+        self.fingerprint.get_or_init(|| FxBuildHasher.hash_one(parts)).hash(state);
     }
 }

@@ -11,6 +11,7 @@ mod cover;
 mod digits;
 mod layout;
 mod nest;
+mod renaming;
 mod split;
 mod tree;
 mod view;
@@ -20,8 +21,9 @@ use std::fmt;
 pub use cover::{first_overlap, first_uncovered};
 pub use layout::{Layout, LayoutError};
 pub use nest::{Dim, Nest, Pattern, Piece};
+pub use renaming::Renaming;
 pub use split::Split;
-pub use view::{MAX_ELEMENTS, MAX_RANK, Slice, View, checked_len};
+pub use view::{Listed, MAX_ELEMENTS, MAX_RANK, Slice, View, checked_len};
 
 /// A tile, numbered across the IPUs of one replica.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,6 +36,7 @@ impl TileId {
     }
 
     /// Its place in a list that is in order of tile. Quickest if the list leaves no tile out.
+    #[inline]
     pub fn find_in<T>(self, list: &[(Self, T)]) -> Option<usize> {
         let guess = self.index().checked_sub(list.first()?.0.index())?;
         match list.get(guess) {

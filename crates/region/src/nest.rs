@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+/// The loops that a nest holds without the heap. With more, moving a [`Piece`] would take a call.
+const INLINE_DIMS: usize = 4;
+
 /// One loop of a [`Nest`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Dim<const TRACKS: usize> {
@@ -15,12 +18,12 @@ pub struct Dim<const TRACKS: usize> {
 
 /// Nested loops that step through `TRACKS` index spaces together. It stands for the *set* of
 /// tuples that they visit, so the order and direction of the loops carry no meaning. Never empty.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Nest<const TRACKS: usize> {
     /// The first tuple.
     pub base: [i64; TRACKS],
     /// The loops.
-    pub dims: SmallVec<[Dim<TRACKS>; 5]>,
+    pub dims: SmallVec<[Dim<TRACKS>; INLINE_DIMS]>,
 }
 
 /// A strided set of indices.
@@ -30,6 +33,13 @@ pub type Pattern = Nest<1>;
 /// the caller to tell which element is which, and translate track 1.
 pub type Piece = Nest<2>;
 
+impl<const T: usize> Clone for Nest<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.map(|same| same)
+    }
+}
+
 impl<const T: usize> Nest<T> {
     /// One tuple.
     pub fn point(base: [i64; T]) -> Self {
@@ -37,8 +47,11 @@ impl<const T: usize> Nest<T> {
     }
 
     /// `len` tuples, at least one, that count up from `base` on every track.
+    #[inline]
     pub fn run(base: [i64; T], len: i64) -> Self {
-        Self::point(base).with_dim(len, [1; T])
+        debug_assert!(len >= 1);
+        let dims = [Dim { len, step: [1; T] }; INLINE_DIMS];
+        Self { base, dims: SmallVec::from_buf_and_len(dims, usize::from(len > 1)) }
     }
 
     /// Adds a loop of `len` rounds, at least one.
@@ -67,9 +80,16 @@ impl<const T: usize> Nest<T> {
     }
 
     /// Applies a linear function to every tuple.
+    #[inline]
     pub fn map<const U: usize>(&self, linear: impl Fn([i64; T]) -> [i64; U]) -> Nest<U> {
-        let dims = self.dims.iter().map(|dim| Dim { len: dim.len, step: linear(dim.step) });
-        Nest { base: linear(self.base), dims: dims.collect() }
+        let mapped = self.dims.iter().map(|dim| Dim { len: dim.len, step: linear(dim.step) });
+        if self.dims.len() > INLINE_DIMS {
+            return Nest { base: linear(self.base), dims: mapped.collect() };
+        }
+        // Filling an array is several times quicker than collecting.
+        let mut dims = [Dim { len: 0, step: [0; U] }; INLINE_DIMS];
+        dims.iter_mut().zip(mapped).for_each(|(place, dim)| *place = dim);
+        Nest { base: linear(self.base), dims: SmallVec::from_buf_and_len(dims, self.dims.len()) }
     }
 
     /// Adds `offset` to a track.
@@ -81,27 +101,42 @@ impl<const T: usize> Nest<T> {
 
     /// The indices that one track visits, in normal form, without its broadcast loops.
     pub fn track(&self, track: usize) -> Pattern {
-        let moving = self.dims.iter().filter(|dim| dim.step[track] != 0);
-        let dims = moving.map(|dim| Dim { len: dim.len, step: [dim.step[track]] });
-        Pattern { base: [self.base[track]], dims: dims.collect() }.sorted_by(0)
+        let mut visited = self.map(|at| [at[track]]);
+        if visited.dims.iter().any(|dim| dim.step == [0]) {
+            visited.dims.retain(|dim| dim.step != [0]);
+        }
+        visited.sorted_by(0)
     }
 
     /// The normal form for one track: its loops run upwards with the greatest step first, and
     /// neighbours that carry on from each other on every track are one loop.
     #[must_use]
+    #[inline]
     pub fn sorted_by(mut self, track: usize) -> Self {
-        self.run_upwards(track);
-        if self.dims.len() > 1 {
-            self.dims.sort_unstable_by_key(|dim| std::cmp::Reverse((dim.step[track], dim.step)));
-            self.dims.dedup_by(|inner, outer| {
-                let joins = outer.step == inner.step.map(|step| step * inner.len);
-                if joins {
-                    *outer = Dim { len: outer.len * inner.len, step: inner.step };
-                }
-                joins
-            });
-        }
+        self.sort_by(track);
         self
+    }
+
+    /// As [`Nest::sorted_by`], in place.
+    #[inline]
+    pub fn sort_by(&mut self, track: usize) {
+        self.run_upwards(track);
+        let joins =
+            |outer: &Dim<T>, inner: &Dim<T>| outer.step == inner.step.map(|s| s * inner.len);
+        let is_normal = |[outer, inner]: &[Dim<T>; 2]| {
+            outer.step[track] > inner.step[track] && !joins(outer, inner)
+        };
+        if self.dims.array_windows().all(is_normal) {
+            return;
+        }
+        self.dims.sort_unstable_by_key(|dim| std::cmp::Reverse((dim.step[track], dim.step)));
+        self.dims.dedup_by(|inner, outer| {
+            let joins = joins(outer, inner);
+            if joins {
+                *outer = Dim { len: outer.len * inner.len, step: inner.step };
+            }
+            joins
+        });
     }
 
     /// Renumbers a track to count up from `first` without gaps, with the loops nested as it had them.
@@ -166,6 +201,10 @@ impl<const T: usize> Nest<T> {
 
     /// Emits the parts whose `track` lies in `range`.
     pub fn clip(&self, track: usize, range: Range<i64>, emit: &mut dyn FnMut(Self)) {
+        let bounds = self.bounds(track);
+        if bounds.start >= range.end || bounds.end <= range.start {
+            return;
+        }
         let mut nest = self.clone();
         nest.run_upwards(track);
         let start = nest.base[track];
@@ -176,7 +215,11 @@ impl<const T: usize> Nest<T> {
     /// [`Nest::map`] may apply them. The track must not be negative.
     pub fn align(mut self, track: usize, radix: i64, emit: &mut dyn FnMut(Self)) {
         self.run_upwards(track);
-        let carries = |dim: &Dim<T>| dim.step[track] % radix != 0;
+        // Most steps are settled without dividing.
+        let carries = |dim: &Dim<T>| match dim.step[track] {
+            step if step <= radix => 0 < step && step < radix,
+            step => step % radix != 0,
+        };
         let reach: i64 = self
             .dims
             .iter()
@@ -190,7 +233,7 @@ impl<const T: usize> Nest<T> {
         let outer = self.outermost(track, carries).expect("some loop reaches past the radix");
         let Dim { len, step } = self.dims[outer];
         let stride = step[track];
-        let period = radix / gcd(radix, stride);
+        let period = radix / num_integer::gcd(radix, stride);
         if len >= 2 * period {
             let whole = len - len % period;
             if whole < len {
@@ -244,6 +287,7 @@ impl<const T: usize> Nest<T> {
         let inner_reach = reach - (len - 1) * stride;
         let first_at = |value: i64| match value - start {
             ..=0 => 0,
+            distance if stride == 1 => distance.min(len),
             distance => ((distance + stride - 1) / stride).min(len),
         };
         let touching = first_at(range.start - inner_reach)..first_at(range.end);
@@ -308,8 +352,4 @@ impl Piece {
     pub fn swapped(&self) -> Self {
         self.map(|[first, second]| [second, first])
     }
-}
-
-pub(crate) fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

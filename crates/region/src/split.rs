@@ -32,8 +32,11 @@ impl Split {
     }
 
     fn start(&self, part: usize) -> u64 {
-        let grains = u128::from(self.len.div_ceil(self.grain));
-        let before = (part as u128 * grains / u128::from(self.parts)) as u64;
+        let grains = self.len.div_ceil(self.grain);
+        let before = match grains.checked_mul(part as u64) {
+            Some(product) => product / self.parts,
+            None => (part as u128 * u128::from(grains) / u128::from(self.parts)) as u64,
+        };
         before.saturating_mul(self.grain).min(self.len)
     }
 }

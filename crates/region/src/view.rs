@@ -1,5 +1,6 @@
 //! Views: parts of tensors, rearranged without copying.
 
+mod listed;
 mod node;
 mod slice;
 
@@ -8,7 +9,8 @@ use std::sync::Arc;
 
 use ipusim_diagnostic::{Result, diagnostic};
 
-use crate::{Piece, TensorId};
+use crate::{Piece, Renaming, TensorId};
+pub use listed::Listed;
 use node::Node;
 pub use slice::Slice;
 
@@ -37,7 +39,7 @@ pub fn checked_len(shape: &[u64]) -> Result<u64> {
 
 /// A shaped map from row-major *positions* to elements of tensors. Making one costs the same
 /// whatever its size; it is cut into affine pieces only when asked.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct View {
     source: Arc<Node>,
     shape: Vec<u64>,
@@ -52,15 +54,10 @@ impl View {
         Self::row_major(Node::Tensor(tensor, shape.iter().product()), shape)
     }
 
-    /// A vector of `runs` end to end. Each is pieces of (place, index) that name each place from 0
-    /// up to their total once. It is quick to map only along consecutive positions.
-    pub fn listed(runs: Vec<Vec<(TensorId, Piece)>>) -> Self {
-        let mut end = 0;
-        let ends = Vec::from_iter(runs.iter().map(|run| {
-            end += run.iter().map(|(_, piece)| piece.count()).sum::<i64>();
-            end
-        }));
-        Self::row_major(Node::Listed { ends, runs }, &[end as u64])
+    /// A vector of listed elements. It is quick to map only along consecutive positions.
+    pub fn listed(listed: Listed) -> Self {
+        let shape = [listed.end() as u64];
+        Self::row_major(Node::Listed(listed), &shape)
     }
 
     fn row_major(source: Node, shape: &[u64]) -> Self {
@@ -95,6 +92,22 @@ impl View {
             }
             _ => None,
         }
+    }
+
+    /// Every tensor that it is made from, in order and with repeats, whether or not it has kept
+    /// any element of it. `None` if finding them would take long.
+    pub fn sources(&self) -> Option<Vec<TensorId>> {
+        self.source.tensors()
+    }
+
+    /// Whether it is quick to compare and to hash.
+    pub fn is_small(&self) -> bool {
+        self.source.is_small()
+    }
+
+    /// The same view of other tensors.
+    pub fn renamed(&self, renaming: &Arc<Renaming>) -> Self {
+        Self { source: self.source.renamed(renaming), ..self.clone() }
     }
 
     /// Some of one dimension, as in NumPy, but a bound past either end is an error.
@@ -224,7 +237,14 @@ impl View {
     /// As [`View::map`], for many pieces.
     pub fn mapper(&self) -> impl Fn(Piece, &mut dyn FnMut(TensorId, Piece)) + Sync {
         let strided = self.strided();
-        move |piece, emit| strided.map(piece, &mut |piece| self.source.map(piece, emit))
+        let is_row_major = self.is_row_major();
+        move |mut piece, emit| {
+            if is_row_major {
+                piece.run_upwards(1);
+                return self.source.map(piece, emit);
+            }
+            strided.map(piece, &mut |piece| self.source.map(piece, emit))
+        }
     }
 
     /// Emits pieces of (position less `range.start`, index) for the positions in `range`.

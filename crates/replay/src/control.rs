@@ -119,7 +119,7 @@ impl Replay<'_> {
         match self.schedule.tree().task(site) {
             Task::Execute(set) => each.try_for_each(|replica| {
                 self.arena.perform(&work.before, &[(replica, replica)]);
-                self.launch(site, graph.compute_set(*set), replica)?;
+                self.launch(site, graph.vertices_of(*set), replica)?;
                 self.arena.perform(&work.after, &[(replica, replica)]);
                 Ok(())
             }),

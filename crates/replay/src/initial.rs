@@ -43,7 +43,7 @@ pub(crate) fn place(schedule: &Schedule, arena: &mut Arena, seed: u64) {
         let constants = if done.insert(set) { &schedule.work(site).constants[..] } else { &[] };
         for &(tile, operand, id, extent) in constants {
             let filled;
-            let values = match graph.compute_set(set).constant_values(id) {
+            let values = match graph.vertices_of(set).constant_values(id) {
                 Init::Values(array) => array.values(),
                 init => {
                     filled = generate(init, extent.dtype, 0..extent.len, || {

@@ -95,46 +95,66 @@ impl Task {
         graph: &Graph,
         wanted: &dyn Fn(TensorId, Use) -> bool,
     ) -> Vec<Access> {
+        if let Self::Execute(set) = *self {
+            return of_vertices(graph, graph.compute_set(set), wanted);
+        }
         let mut accesses = Vec::new();
-        let mut add = |how, by, tensor, tile, piece: Piece| {
-            let slots = if how == Use::Write {
-                piece.map(|[_, slot]| [slot]).sorted_by(0)
-            } else {
-                piece.track(1)
-            };
-            let serials = slots.shifted(0, graph.layout(tensor).slots_before(tile) as i64);
-            accesses.push(Access { how, tensor, tile, serials, by });
-        };
         for (how, view) in self.views() {
             for (tensor, piece) in
                 view.view().pieces().into_iter().filter(|&(tensor, _)| wanted(tensor, how))
             {
-                graph
-                    .layout(tensor)
-                    .locate(piece, &mut |tile, piece| add(how, None, tensor, tile, piece));
-            }
-        }
-        if let Self::Execute(set) = *self {
-            let set = graph.compute_set(set);
-            for vertex in (0..set.vertices().len() as u32).map(VertexId) {
-                for (field, edge) in set.connections(vertex) {
-                    let uses = [(Use::Read, field.role.reads()), (Use::Write, field.role.writes())];
-                    for (how, _) in uses.into_iter().filter(|&(_, applies)| applies) {
-                        locate_wanted(
-                            graph,
-                            set,
-                            &set.edges()[edge],
-                            &|tensor| wanted(tensor, how),
-                            &mut |tensor, tile, piece| {
-                                add(how, Some((vertex, edge)), tensor, tile, piece);
-                            },
-                        );
-                    }
-                }
+                graph.layout(tensor).locate(piece, &mut |tile, piece| {
+                    accesses.push(access(graph, (how, None), tensor, tile, piece))
+                });
             }
         }
         accesses
     }
+}
+
+/// As [`Task::accesses`], for a compute set.
+pub(crate) fn of_vertices(
+    graph: &Graph,
+    set: &ComputeSet,
+    wanted: &dyn Fn(TensorId, Use) -> bool,
+) -> Vec<Access> {
+    let mut accesses = Vec::new();
+    // The regions that have nothing wanted to read: a multicast is looked at once.
+    let mut is_dull = vec![false; set.region_count()];
+    for vertex in (0..set.vertices().len() as u32).map(VertexId) {
+        for (field, index) in set.connections(vertex) {
+            let (edge, known) = (&set.edges()[index], accesses.len());
+            let region = match edge.source() {
+                EdgeSource::Region(region) if !field.role.writes() => Some(region.0 as usize),
+                _ => None,
+            };
+            if region.is_some_and(|region| is_dull[region]) {
+                continue;
+            }
+            let uses = [(Use::Read, field.role.reads()), (Use::Write, field.role.writes())];
+            for (how, _) in uses.into_iter().filter(|&(_, applies)| applies) {
+                let wanted = |tensor| wanted(tensor, how);
+                locate_wanted(graph, set, edge, &wanted, &mut |tensor, tile, piece| {
+                    accesses.push(access(graph, (how, Some((vertex, index))), tensor, tile, piece));
+                });
+            }
+            region.into_iter().for_each(|region| is_dull[region] = accesses.len() == known);
+        }
+    }
+    accesses
+}
+
+fn access(
+    graph: &Graph,
+    (how, by): (Use, Option<(VertexId, usize)>),
+    tensor: TensorId,
+    tile: TileId,
+    piece: Piece,
+) -> Access {
+    let slots =
+        if how == Use::Write { piece.map(|[_, slot]| [slot]).sorted_by(0) } else { piece.track(1) };
+    let serials = slots.shifted(0, graph.layout(tensor).slots_before(tile) as i64);
+    Access { how, tensor, tile, serials, by }
 }
 
 /// As in "`x[1, 2]` on tile 3".

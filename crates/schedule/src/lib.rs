@@ -4,7 +4,8 @@
 //!
 //! 1. `tree` lists the program's steps, with each loop body and function once.
 //! 2. `lower` turns each step into phases (sync, exchange, compute) with a cost for each tile, and
-//!    finds the hazards within it. Steps are independent, so this runs in parallel.
+//!    finds the hazards within it. Steps are independent, so this runs in parallel, and a step
+//!    that repeats another on other tensors takes that one's result.
 //! 3. `defined` finds reads of elements that nothing wrote.
 //! 4. `liveness` and `allocate` give every buffer an address, and `memory` reads the figures off.
 //!
@@ -24,13 +25,10 @@ mod timing;
 mod tree;
 mod work;
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use ipusim_diagnostic::{Diagnostic, Diagnostics, Result};
 use ipusim_graph::Graph;
 use ipusim_machine::Bytes;
 use ipusim_region::{TensorId, TileId};
-use rayon::prelude::*;
 
 pub use access::{Access, Use};
 pub use allocate::Allocation;
@@ -91,14 +89,7 @@ impl Schedule {
         let Some(tree) = diagnostics.keep(Tree::new(&graph)) else { return Err(diagnostics) };
 
         let context = lower::Context::new(&graph, &tree, options);
-        let (done, total) = (AtomicU64::new(0), tree.tasks().len() as u64);
-        let lowered = (0..tree.tasks().len()).into_par_iter().map(|task| {
-            let lowered = context.lower(task);
-            (options.progress)(done.fetch_add(1, Ordering::Relaxed) + 1, total);
-            lowered
-        });
-        let (mut works, found): (Vec<Work>, Vec<Diagnostics>) = lowered.unzip();
-        diagnostics.extend(found.into_iter().flatten());
+        let mut works = context.lower_all(&mut diagnostics);
 
         let watched =
             defined::check(&graph, &tree, &mut works, options.for_replay, &mut diagnostics);

@@ -4,14 +4,17 @@ mod copy;
 mod execute;
 mod hazards;
 mod traffic;
+mod twin;
 mod workers;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ipusim_diagnostic::Diagnostics;
 use ipusim_graph::{Graph, Tensor};
 use ipusim_machine::{Bytes, Cycles};
 use ipusim_region::TileId;
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::work::{Load, Phase, Resident};
@@ -68,7 +71,9 @@ fn by_tile<T>(values: impl IntoIterator<Item = (TileId, T)>) -> PerTile<T> {
 impl<'a> Context<'a> {
     pub fn new(graph: &'a Graph, tree: &'a Tree, options: Options<'a>) -> Self {
         let codelets = tree.tasks().iter().flat_map(|(task, _)| match task {
-            Task::Execute(set) => graph.compute_set(*set).codelets(),
+            Task::Execute(set) => {
+                graph.given_compute_set(*set).map_or(&[][..], |set| set.codelets())
+            }
             _ => &[],
         });
         let fields = codelets.flat_map(|codelet| &codelet.signature().fields);
@@ -79,7 +84,39 @@ impl<'a> Context<'a> {
         Self { graph, tree, options, align }
     }
 
-    pub fn lower(&self, index: usize) -> (Work, Diagnostics) {
+    /// The work of each task.
+    pub fn lower_all(&self, diagnostics: &mut Diagnostics) -> Vec<Work> {
+        let count = self.tree.tasks().len();
+        // A twin comes in the wave after its original.
+        let (mut waves, mut wave_of) = (Vec::<Vec<usize>>::new(), Vec::with_capacity(count));
+        for task in 0..count {
+            let wave = self.tree.twins.get(&task).map_or(0, |&(original, _)| wave_of[original] + 1);
+            waves.resize(waves.len().max(wave + 1), Vec::new());
+            waves[wave].push(task);
+            wave_of.push(wave);
+        }
+        let mut lowered = Vec::<(Work, Diagnostics)>::new();
+        lowered.resize_with(count, Default::default);
+        let done = AtomicU64::new(0);
+        for wave in waves {
+            let found = wave.par_iter().with_max_len(1).map(|&task| {
+                let found = match self.tree.twins.get(&task) {
+                    Some((original, renaming)) if lowered[*original].1.is_empty() => {
+                        let work = &lowered[*original].0;
+                        (self.twin_of(work, [*original, task], renaming), Diagnostics::default())
+                    }
+                    _ => self.lower(task),
+                };
+                (self.options.progress)(done.fetch_add(1, Ordering::Relaxed) + 1, count as u64);
+                found
+            });
+            let found: Vec<_> = found.collect();
+            wave.into_iter().zip(found).for_each(|(task, found)| lowered[task] = found);
+        }
+        lowered.into_iter().map(|(work, found)| (diagnostics.extend(found), work).1).collect()
+    }
+
+    fn lower(&self, index: usize) -> (Work, Diagnostics) {
         let (task, site) = &self.tree.tasks()[index];
         let [scratch, constants] = BufferId::of_task(self.graph.tensors().len(), index)
             .map(|buffer| Space { buffer, align: self.align, used: FxHashMap::default() });
@@ -109,18 +146,23 @@ impl Lowering<'_> {
         for (how, view) in task.views() {
             // A dead element may be named twice, and then counting would not tell what is dead.
             let is_countable = how != Use::Undefine || view.repeated_element().is_none();
-            for (tensor, piece) in view.view().pieces() {
+            view.view().pieces_in(0..view.len(), &mut |tensor, piece| {
                 let footprint = self.work.footprints.entry(tensor).or_default();
                 footprint.reads |= how == Use::Read;
                 footprint.written +=
                     if how != Use::Read && is_countable { piece.count() as u64 } else { 0 };
-            }
+            });
             if how == Use::Write {
                 self.check_written_once(view);
             }
         }
         match task {
-            Task::Execute(set) => self.execute(task, self.graph.compute_set(*set)),
+            Task::Execute(set) => {
+                match self.graph.make_compute_set(*set, self.options.for_replay) {
+                    Ok(set) => self.execute(&set),
+                    Err(error) => self.diagnostics.push(error),
+                }
+            }
             Task::Copy(from, to, sources) => self.copy(from, to, sources.as_deref()),
             Task::StreamIn(_, tensor) | Task::StreamOut(tensor, _) | Task::Print(tensor) => {
                 self.stream(tensor)

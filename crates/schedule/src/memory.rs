@@ -83,7 +83,7 @@ impl<'a> Census<'a> {
                 }
             }
         };
-        for ((task, _), work) in tree.tasks().iter().zip(works) {
+        for work in works {
             for (tile, resident) in &work.resident {
                 let fixed = fixed(&mut tiles, *tile);
                 fixed.vertex_state += resident.vertex_state;
@@ -91,16 +91,9 @@ impl<'a> Census<'a> {
             }
             let copying = work.resident.iter().filter(|(_, resident)| resident.needs_copy_code);
             add_code(&mut tiles, copy.name, copy.code_bytes, &mut copying.map(|&(tile, _)| tile));
-            if let Task::Execute(set) = task {
-                for (codelet, users) in graph.compute_set(*set).codelets().iter().zip(&work.code) {
-                    let signature = codelet.signature();
-                    add_code(
-                        &mut tiles,
-                        &signature.name,
-                        Bytes(signature.code_bytes.into()),
-                        &mut users.iter().copied(),
-                    );
-                }
+            for (codelet, users) in &work.code {
+                let (name, bytes) = (&codelet.signature().name, codelet.signature().code_bytes);
+                add_code(&mut tiles, name, Bytes(bytes.into()), &mut users.iter().copied());
             }
         }
 

@@ -41,7 +41,7 @@ pub struct Delivery {
 }
 
 /// Copies that happen at once. No destination overlaps another, or any source.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Movement {
     deliveries: Vec<Delivery>,
     transfers: Vec<Transfer>,
@@ -72,14 +72,21 @@ impl Movement {
         self.bytes
     }
 
+    /// Every mention of a buffer.
+    pub(crate) fn buffers_mut(&mut self) -> impl Iterator<Item = &mut BufferId> {
+        let ends = self.transfers.iter_mut().flat_map(|one| [&mut one.to, &mut one.from]);
+        ends.chain(self.runs.iter_mut().map(|(place, _)| place)).map(|place| &mut place.buffer)
+    }
+
     /// Adds a transfer of (destination, source), in normal form, to the next delivery.
-    pub(crate) fn push_transfer(&mut self, to: Place, from: Place, piece: &Piece) {
+    /// `offset` is added to the destination.
+    pub(crate) fn push_transfer(&mut self, (to, offset): (Place, i64), from: Place, piece: &Piece) {
         let first = self.dims.len() as u32;
         self.dims.extend(&piece.dims);
         self.transfers.push(Transfer {
             to,
             from,
-            base: piece.base,
+            base: [piece.base[0] + offset, piece.base[1]],
             dims: first..self.dims.len() as u32,
         });
     }

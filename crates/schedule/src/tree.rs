@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use ipusim_diagnostic::{Result, Span, diagnostic};
-use ipusim_graph::{Action, ComputeSetId, FunctionId, Graph, Program, Step, StreamId, Tensor};
+use ipusim_graph::{
+    Action, ComputeSetId, FunctionId, Graph, Program, Step, StepId, StreamId, Tensor,
+};
+use ipusim_region::Renaming;
 use rustc_hash::FxHashMap;
 
 /// The most steps in a program once each call is replaced by its function. Loops count once.
@@ -103,6 +106,8 @@ pub struct Tree {
     sites: Vec<Site>,
     /// Each with the first site that does it.
     tasks: Vec<(Task, SiteId)>,
+    /// For a task that repeats an earlier one on tensors of the same layouts: that one, and how.
+    pub(crate) twins: FxHashMap<usize, (usize, Arc<Renaming>)>,
 }
 
 impl Tree {
@@ -111,6 +116,7 @@ impl Tree {
             graph,
             tree: Self::default(),
             sets: FxHashMap::default(),
+            steps: FxHashMap::default(),
             functions: FxHashMap::default(),
         };
         let mut main = builder.block(graph.program())?;
@@ -151,6 +157,7 @@ struct Builder<'a> {
     graph: &'a Graph,
     tree: Tree,
     sets: FxHashMap<ComputeSetId, u32>,
+    steps: FxHashMap<StepId, usize>,
     functions: FxHashMap<FunctionId, Arc<Block>>,
 }
 
@@ -203,7 +210,7 @@ impl Builder<'_> {
                     expect: branches.expect,
                 }));
             }
-            Action::Execute(set) if self.graph.compute_set(*set).is_empty() => return Ok(None),
+            Action::Execute(set) if self.graph.least_vertices(*set) == 0 => return Ok(None),
             Action::Execute(set) => self.sets.get(set).copied().unwrap_or_else(|| {
                 let task = self.task(Task::Execute(*set));
                 self.sets.insert(*set, task);
@@ -218,9 +225,22 @@ impl Builder<'_> {
             Action::WriteUndef(tensor) => self.task(Task::WriteUndef(tensor.clone())),
             Action::Print(tensor) => self.task(Task::Print(tensor.clone())),
         };
+        self.note_twin(step, task as usize);
         let site = self.site(&step.label, &step.origin, task);
         self.tree.sites[site.index()].plan.clone_from(&step.plan);
         Ok(Some(Node::Site(site)))
+    }
+
+    fn note_twin(&mut self, step: &Step, task: usize) {
+        self.steps.insert(step.id, task);
+        let Some(twin) = &step.twin else { return };
+        // A tensor that the op left unmapped may have been given another layout since.
+        let mut pairs = twin.renaming.pairs().iter();
+        if let Some(&original) = self.steps.get(&twin.of).filter(|&&original| original < task)
+            && pairs.all(|&(one, other)| self.graph.layout(one) == self.graph.layout(other))
+        {
+            self.tree.twins.insert(task, (original, twin.renaming.clone()));
+        }
     }
 
     fn function(&mut self, function: FunctionId) -> Result<Arc<Block>> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ipusim_graph::{ConstantId, VertexId};
+use ipusim_graph::{CodeletRef, ConstantId, VertexId};
 use ipusim_machine::{Bytes, Cycles};
 use ipusim_region::{TensorId, TileId};
 use ipusim_vertex::Extent;
@@ -44,7 +44,7 @@ pub struct Operand {
 }
 
 /// How long a phase keeps each tile busy.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Load {
     /// Every tile, for the same time, from a sync.
     All(Cycles),
@@ -52,7 +52,7 @@ pub(crate) enum Load {
 }
 
 /// A sync, an exchange, a compute set or a stream copy.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Phase {
     pub kind: StepKind,
     /// Follows the site's label in the phase's name.
@@ -85,7 +85,7 @@ pub(crate) struct Resident {
 }
 
 /// A lowered task. The public fields are filled only in a schedule for replay.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Work {
     /// The moves before any vertices run. A copy is these alone, or these and `after`.
     pub before: Movement,
@@ -109,8 +109,8 @@ pub struct Work {
     pub(crate) scratch: PerTile<Bytes>,
     pub(crate) constant_space: PerTile<Bytes>,
     pub(crate) resident: PerTile<Resident>,
-    /// The tiles of each of the compute set's codelets.
-    pub(crate) code: Vec<Vec<TileId>>,
+    /// Each of the compute set's codelets, with its tiles.
+    pub(crate) code: Vec<(CodeletRef, Vec<TileId>)>,
 }
 
 impl Work {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ipusim_diagnostic::Result;
 use ipusim_graph::{Edge, Graph, RegionPiece, Tensor};
-use ipusim_region::{Layout, Pattern, Piece, Split, TensorId, TileId};
+use ipusim_region::{Layout, Pattern, Piece, Split, TensorId, TileId, View};
 use ipusim_vertex::DType;
 use rustc_hash::FxHashMap;
 
@@ -258,50 +258,66 @@ impl Homes {
         }
     }
 
-    /// Visits each share with its elements, as pieces of (place in the share, position in the
-    /// operand), and the places of its zeros. Stops, with `None`, when `visit` does.
+    /// Visits each share with its elements, as pieces of (place in the share, index) of what `view`
+    /// shows the operand to be, and the places of its zeros. Stops, with `None`, when `visit` does.
     pub fn each_share(
         &self,
         indexing: &Indexing,
-        mut visit: impl FnMut(&Share, &mut Vec<Piece>, &mut Vec<Pattern>) -> Option<()>,
+        view: &View,
+        mut visit: impl FnMut(&Share, &mut Vec<(TensorId, Piece)>, &mut Vec<Pattern>) -> Option<()>,
     ) -> Option<()> {
+        let (indexing, map) = (indexing.fused(), view.mapper());
+        let (mut cell_pieces, mut cell_zeros) = (Vec::new(), Vec::new());
         let (mut pieces, mut zeros) = (Vec::new(), Vec::new());
         for (cell, dealt) in
             self.indices().zip(&self.cells).filter(|(_, dealt)| !dealt.0.is_empty())
         {
-            let nest = self.order.nest(&self.block(cell));
+            cell_pieces.clear();
+            cell_zeros.clear();
+            indexing.map(self.order.nest(&self.block(cell)), &mut cell_zeros, &mut |piece| {
+                map(piece, &mut |tensor, piece| cell_pieces.push((tensor, piece.sorted_by(0))));
+            });
             for share in &dealt.0 {
                 pieces.clear();
                 zeros.clear();
-                nest.clip(PLACE, signed(&share.places), &mut |part| {
-                    let part = part.shifted(PLACE, -(share.places.start as i64));
-                    indexing.map(part, &mut zeros, &mut |piece| pieces.push(piece));
-                });
+                let places = signed(&share.places);
+                for (tensor, piece) in &cell_pieces {
+                    piece.clip(0, places.clone(), &mut |part| {
+                        pieces.push((*tensor, part.shifted(0, -places.start)));
+                    });
+                }
+                for pattern in &cell_zeros {
+                    pattern.clip(0, places.clone(), &mut |part| {
+                        zeros.push(part.shifted(0, -places.start).sorted_by(0));
+                    });
+                }
                 visit(share, &mut pieces, &mut zeros)?;
             }
         }
         Some(())
     }
 
-    /// The layout of an operand that is kept here without its zeros. `indexing` names each of its
-    /// elements once, and `index` turns its positions into the layout's indices.
-    pub fn layout(
-        &self,
-        indexing: &Indexing,
-        index: impl Fn(Piece, &mut dyn FnMut(Piece)),
-    ) -> Layout {
-        let (mut placed, mut used) = (Vec::new(), FxHashMap::<TileId, i64>::default());
-        self.each_share(indexing, |share, pieces, zeros| {
+    /// The layout of an operand of this internal shape that is kept here without its zeros.
+    /// `indexing` names each of its elements once.
+    pub fn layout(&self, indexing: &Indexing, shape: &[u64]) -> Layout {
+        self.layout_under(indexing, &View::of_tensor(TensorId(0), shape))
+    }
+
+    /// The same, for the tensor of which the operand is a view.
+    pub fn layout_under(&self, indexing: &Indexing, view: &View) -> Layout {
+        let mut placed = Vec::with_capacity(self.cells.iter().map(|cell| cell.0.len()).sum());
+        let mut used = FxHashMap::<TileId, i64>::default();
+        self.each_share(indexing, view, |share, pieces, zeros| {
             let used = used.entry(share.tile).or_default();
             let first = *used;
-            for piece in pieces.drain(..) {
+            for (_, piece) in pieces.drain(..) {
                 let slots = if zeros.is_empty() {
                     piece.shifted(0, first)
                 } else {
                     piece.packed_from(0, *used)
                 };
                 *used += slots.count();
-                index(slots, &mut |piece| placed.push((share.tile, piece)));
+                placed.push((share.tile, slots));
             }
             Some(())
         });
@@ -311,17 +327,15 @@ impl Homes {
     /// Whether `tensor`, which is mapped, has each share in consecutive slots of the right tile.
     /// If so, the shares now name those slots.
     pub fn find_in(&mut self, graph: &Graph, tensor: &Tensor, indexing: &Indexing) -> bool {
-        let (map, mut homes) = (tensor.view().mapper(), Vec::new());
-        let found = self.each_share(indexing, |share, pieces, zeros| {
+        let mut homes = Vec::new();
+        let found = self.each_share(indexing, tensor.view(), |share, pieces, zeros| {
             let (mut home, mut fits) = (None, zeros.is_empty());
-            for piece in pieces.drain(..) {
-                map(piece, &mut |id, piece| {
-                    graph.layout(id).locate(piece, &mut |tile, piece| {
-                        let own = (id, (piece.base[1] - piece.base[0]) as u64);
-                        fits &= tile == share.tile
-                            && *home.get_or_insert(own) == own
-                            && piece.dims.iter().all(|dim| dim.step[0] == dim.step[1]);
-                    });
+            for (id, piece) in pieces.drain(..) {
+                graph.layout(id).locate(piece, &mut |tile, piece| {
+                    let own = (id, (piece.base[1] - piece.base[0]) as u64);
+                    fits &= tile == share.tile
+                        && *home.get_or_insert(own) == own
+                        && piece.dims.iter().all(|dim| dim.step[0] == dim.step[1]);
                 });
             }
             home.filter(|_| fits).map(|home| homes.push(home))

@@ -195,6 +195,38 @@ impl Indexing {
         self.axes[INNER].insert(0, Digit::along(DIAGONAL, factor, -1));
     }
 
+    /// The same map, with the field axes that it walks whole and together taken as one, so that
+    /// pieces are not cut at the end of each row. Its sources are no longer the operand's axes.
+    pub fn fused(&self) -> Self {
+        let mut fused = self.clone();
+        let is_whole = |digit: &Digit| {
+            let source = digit.source();
+            let users = self.axes.iter().flatten().filter(|other| other.steps[source] != 0).count();
+            (FIELD..RANK).contains(&source)
+                && *digit == Digit::along(source, self.source_size(source), 1)
+                && (users, self.origin[source], self.bounds[source].divisor) == (1, 0, 1)
+        };
+        for (digits, own) in self.axes.iter().zip(&mut fused.axes) {
+            own.clear();
+            let mut follows_whole = false;
+            for digit in digits.iter().filter(|digit| digit.len > 1) {
+                let source = digit.source();
+                match own
+                    .pop_if(|last| follows_whole && is_whole(digit) && last.source() + 1 == source)
+                {
+                    Some(last) => {
+                        fused.bounds[source - 1] = (0..1).into();
+                        fused.bounds[source] = (0..last.len * digit.len).into();
+                        own.push(Digit::along(source, last.len * digit.len, 1));
+                    }
+                    None => own.push(*digit),
+                }
+                follows_whole = is_whole(digit);
+            }
+        }
+        fused
+    }
+
     /// Emits pieces of (place, position in the operand), and gives the places of the zeros.
     pub fn map(&self, nest: Coordinates, zeros: &mut Vec<Pattern>, emit: &mut dyn FnMut(Piece)) {
         let sizes: [Bound; RANK] = std::array::from_fn(|axis| (0..self.size(axis)).into());

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ipusim_codelets::conv::Amp;
 use ipusim_codelets::conv::pool::{self, AXES, Operation};
 use ipusim_diagnostic::{Code, Diagnostic, Result};
-use ipusim_graph::{CodeletRef, ComputeSet, Graph, Tensor};
+use ipusim_graph::{CodeletRef, ComputeSet, Graph, Recipe, Tensor};
 use ipusim_machine::Bytes;
 use ipusim_vertex::DType::U32;
 use num_integer::Integer;
@@ -18,7 +18,7 @@ use super::geometry::Geometry;
 use super::grouping::{Venue, regrouped};
 use super::homes::{Block, Dealt, Homes, Order, signed, unsigned};
 use super::indexing::{FIELD, INNER, Indexing, OUTER, RANK};
-use super::lower::{Operand, Window, Zeros, create_output, tile_list};
+use super::lower::{Edges, Operand, Window, Zeros, create_output, tile_list};
 use super::plan::useful_splits;
 use super::request::{described, tiles_for};
 use super::rows::part;
@@ -198,6 +198,7 @@ impl Pool {
 }
 
 /// A pooling in either direction.
+#[derive(Clone)]
 struct Pooling {
     geometry: Geometry,
     /// The axes of the forward pass, and of this one.
@@ -244,10 +245,7 @@ impl Pooling {
             let indexing = Indexing::of(tensor.shape());
             if !graph.is_mapped(&tensor) {
                 let homes = Homes::spread(order, tensor.shape(), order.area(), &tiles);
-                graph.offer_layout(
-                    &tensor,
-                    &Arc::new(homes.layout(&indexing, |piece, emit| emit(piece))),
-                );
+                graph.offer_layout(&tensor, &Arc::new(homes.layout(&indexing, tensor.shape())));
             }
             let tensor = regrouped(
                 graph,
@@ -258,7 +256,7 @@ impl Pooling {
             )?;
             Ok(Operand::in_place(tensor, indexing, order))
         });
-        let mut operands = operands.collect::<Result<Vec<_>>>()?;
+        let operands = operands.collect::<Result<Vec<_>>>()?;
         graph.execute(transposes)?;
 
         let mut free = tiles.chunks(1);
@@ -274,11 +272,14 @@ impl Pooling {
             &mut homes,
             &Indexing::of(inside),
         )?;
-        let (mut set, codelet) = (graph.new_compute_set(""), CodeletRef::new(self.codelet));
-        for (cell, dealt) in homes.indices().zip(&homes.cells) {
-            self.add_vertex(graph, &mut set, &codelet, &mut operands, (homes.block(cell), dealt))?;
-        }
-        graph.execute(set)?;
+        let (mut recipe, pooling) = (Recipe::new(""), self.clone());
+        recipe.add(homes.cells.len(), move |_, set| {
+            let codelet = CodeletRef::new(pooling.codelet);
+            homes.indices().zip(&homes.cells).try_for_each(|(cell, dealt)| {
+                pooling.add_vertex(set, &codelet, &operands, (homes.block(cell), dealt))
+            })
+        });
+        graph.execute_recipe(recipe)?;
         let Some(out) = existing else { return Ok(result) };
         graph.offer_layout(&out, &graph.layout_of(&result));
         graph.named("deliver", |graph| regroup_into(graph, &result, &out)).map(|()| out)
@@ -335,10 +336,9 @@ impl Pooling {
 
     fn add_vertex(
         &self,
-        graph: &mut Graph,
         set: &mut ComputeSet,
         codelet: &CodeletRef,
-        operands: &mut [Operand],
+        operands: &[Operand],
         (block, home): (Block, &Dealt),
     ) -> Result<()> {
         let (mut read, mut windows, mut divisors) = (block.clone(), Vec::new(), Vec::new());
@@ -361,13 +361,14 @@ impl Pooling {
         }
         let (share, dtype) = (&home.0[0], self.geometry.dtype);
         let mut edges = Vec::new();
-        for (operand, (field, block)) in operands.iter_mut().zip([
-            (pool::IN, &read),
-            (pool::POOLED, &read),
-            (pool::SOURCE, &block),
-        ]) {
-            let zeros = (&mut Zeros::new(dtype, &[share.tile]), share.tile);
-            edges.push((field, operand.edge(graph, set, zeros, &Window::of(block.clone()))?));
+        for (operand, (field, block)) in
+            operands.iter().zip([(pool::IN, &read), (pool::POOLED, &read), (pool::SOURCE, &block)])
+        {
+            let zeros = (&Zeros::new(dtype, &[share.tile]), share.tile);
+            edges.push((
+                field,
+                operand.edge((set, &mut Edges::default()), zeros, &Window::of(block.clone())),
+            ));
         }
         let field =
             |block: &Block| [0, 1, 2].map(|axis| len(&unsigned(&block[FIELD + axis])) as u32);

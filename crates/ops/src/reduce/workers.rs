@@ -125,8 +125,11 @@ impl Sharing {
     /// leave workers idle.
     fn runs(&self, job: Job, ways: u64) -> Vec<Task> {
         let (columns, vector) = (job.matrix.columns, self.input.vector_width());
-        let aligned = (vector / gcd(vector, job.matrix.inner)).max(self.store_unit);
-        let grain = [aligned, self.store_unit].into_iter().find(|grain| columns >= grain * ways).unwrap_or(1);
+        let aligned = (vector / num_integer::gcd(vector, job.matrix.inner)).max(self.store_unit);
+        let grain = [aligned, self.store_unit]
+            .into_iter()
+            .find(|grain| columns >= grain * ways)
+            .unwrap_or(1);
         Split::new(columns, grain, ways, 1)
             .parts()
             .map(|part| Task::Whole(vec![job.some_columns(part)]))
@@ -190,7 +193,7 @@ impl Sharing {
         (rows * columns).div_ceil(if columns.is_power_of_two() {
             width
         } else {
-            gcd(*columns, width)
+            num_integer::gcd(*columns, width)
         })
     }
 
@@ -260,8 +263,4 @@ impl Sharing {
             .map(|(_, hand)| Task::Whole(hand))
             .collect()
     }
-}
-
-fn gcd(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
+use super::listed::Listed;
 use crate::digits::{Digits, PerAxis};
-use crate::{Piece, TensorId};
+use crate::{Piece, Renaming, TensorId};
+
+/// A view of more nodes than this is never walked as a tree, as its parts may be shared.
+const MOST_NODES_WALKED: u32 = 64;
 
 /// A flat sequence of elements.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) enum Node {
     /// A tensor and its number of elements.
     Tensor(TensorId, u64),
@@ -15,19 +19,22 @@ pub(super) enum Node {
     /// Rows, each of which is a row of every part in turn. `ends` says where each part's ends.
     Joined { ends: Vec<i64>, parts: Vec<Part> },
     /// Runs end to end, each given as pieces of (place in the run, index).
-    Listed { ends: Vec<i64>, runs: Vec<Vec<(TensorId, Piece)>> },
+    Listed(Listed),
+    /// Another node, over other tensors.
+    Renamed(Arc<Node>, Arc<Renaming>),
 }
 
 /// A view without its shape.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Part {
     strided: Strided,
     source: Arc<Node>,
     depth: u32,
+    nodes: u32,
 }
 
 /// An affine map from the coordinates of a row-major position.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Strided {
     digits: Digits,
     offset: i64,
@@ -52,12 +59,12 @@ impl Strided {
 
 impl Part {
     pub fn new(strided: Strided, source: Arc<Node>) -> Self {
-        let below = match &*source {
-            Node::Tensor(..) | Node::Listed { .. } => 0,
-            Node::Reshaped(part) => part.depth,
-            Node::Joined { parts, .. } => parts.iter().map(|part| part.depth).max().unwrap_or(0),
-        };
-        Self { strided, source, depth: below + 1 }
+        let (depth, nodes) = source.size();
+        Self { strided, source, depth: depth + 1, nodes }
+    }
+
+    fn renamed(&self, renaming: &Arc<Renaming>) -> Self {
+        Self::new(self.strided.clone(), self.source.renamed(renaming))
     }
 
     pub fn depth(&self) -> u32 {
@@ -70,6 +77,62 @@ impl Part {
 }
 
 impl Node {
+    /// How deep the parts under it are nested, and how many nodes a walk of it would meet.
+    fn size(&self) -> (u32, u32) {
+        let over = |parts: &[Part]| {
+            parts.iter().fold((0, 1u32), |(depth, nodes), part| {
+                (part.depth.max(depth), nodes.saturating_add(part.nodes))
+            })
+        };
+        match self {
+            Self::Tensor(..) => (0, 1),
+            Self::Listed(_) => (0, u32::MAX),
+            Self::Renamed(node, _) => (node.size().0 + 1, u32::MAX),
+            Self::Reshaped(part) => over(std::slice::from_ref(part)),
+            Self::Joined { parts, .. } => over(parts),
+        }
+    }
+
+    pub fn is_small(&self) -> bool {
+        self.size().1 <= MOST_NODES_WALKED
+    }
+
+    /// Adds the tensors under it, in order. Gives up, with `None`, once `budget` nodes are spent.
+    fn add_tensors(&self, found: &mut Vec<TensorId>, budget: &mut u32) -> Option<()> {
+        *budget = budget.checked_sub(1)?;
+        match self {
+            Self::Tensor(tensor, _) => found.push(*tensor),
+            Self::Listed(listed) => found.extend(listed.tensors()),
+            Self::Renamed(node, renaming) => {
+                let first = found.len();
+                node.add_tensors(found, budget)?;
+                found[first..].iter_mut().for_each(|tensor| *tensor = renaming.of(*tensor));
+            }
+            Self::Reshaped(part) => part.source.add_tensors(found, budget)?,
+            Self::Joined { parts, .. } => {
+                parts.iter().try_for_each(|part| part.source.add_tensors(found, budget))?;
+            }
+        }
+        Some(())
+    }
+
+    pub fn tensors(&self) -> Option<Vec<TensorId>> {
+        let mut found = Vec::new();
+        self.add_tensors(&mut found, &mut { MOST_NODES_WALKED }).map(|()| found)
+    }
+
+    pub fn renamed(self: &Arc<Self>, renaming: &Arc<Renaming>) -> Arc<Self> {
+        Arc::new(match &**self {
+            Self::Tensor(tensor, len) => Self::Tensor(renaming.of(*tensor), *len),
+            Self::Reshaped(part) if self.is_small() => Self::Reshaped(part.renamed(renaming)),
+            Self::Joined { ends, parts } if self.is_small() => Self::Joined {
+                ends: ends.clone(),
+                parts: parts.iter().map(|part| part.renamed(renaming)).collect(),
+            },
+            _ => Self::Renamed(self.clone(), renaming.clone()),
+        })
+    }
+
     /// Joins parts, each given with the length of its rows.
     pub fn joined(parts: Vec<(u64, Part)>) -> Self {
         let mut end = 0;
@@ -87,7 +150,10 @@ impl Node {
         match self {
             Self::Tensor(tensor, _) => emit(*tensor, piece),
             Self::Reshaped(part) => part.map(piece, emit),
-            Self::Listed { ends, runs } => map_listed(ends, runs, piece, emit),
+            Self::Listed(listed) => listed.map(piece, emit),
+            Self::Renamed(node, renaming) => {
+                node.map(piece, &mut |tensor, piece| emit(renaming.of(tensor), piece));
+            }
             Self::Joined { ends, parts } => {
                 let width = ends[ends.len() - 1];
                 let digits = Digits::of_shape([1, width].into_iter());
@@ -117,30 +183,4 @@ impl Node {
             }
         }
     }
-}
-
-/// Takes each stretch of consecutive positions of `piece` through the runs that it crosses.
-fn map_listed(
-    ends: &[i64],
-    runs: &[Vec<(TensorId, Piece)>],
-    piece: Piece,
-    emit: &mut dyn FnMut(TensorId, Piece),
-) {
-    let mut starts = piece.sorted_by(1);
-    let along =
-        starts.dims.iter().position(|dim| dim.step[1] == 1).map(|at| starts.dims.remove(at));
-    let (len, step) = along.map_or((1, 0), |dim| (dim.len, dim.step[0]));
-    starts.for_each(&mut |[label, position]| {
-        let crossed = ends.partition_point(|&end| end <= position)
-            ..=ends.partition_point(|&end| end < position + len);
-        for index in crossed {
-            let first = position - if index == 0 { 0 } else { ends[index - 1] };
-            for (tensor, piece) in &runs[index] {
-                piece.clip(0, first..first + len, &mut |part| {
-                    let part = part.map(|[place, index]| [place * step, index]);
-                    emit(*tensor, part.shifted(0, label - first * step));
-                });
-            }
-        }
-    });
 }

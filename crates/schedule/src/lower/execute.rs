@@ -7,6 +7,7 @@ use ipusim_machine::{Bytes, Cycles};
 use ipusim_region::TileId;
 use ipusim_vertex::{Form, Kind, Role};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::copy::parcel;
 use super::hazards::{Alias, Interference};
@@ -14,7 +15,7 @@ use super::traffic::{Parcel, Traffic};
 use super::{Lowering, workers};
 use crate::access::locate_edge;
 use crate::work::{Load, Phase};
-use crate::{BufferId, Operand, Place, StepKind, Task};
+use crate::{BufferId, Operand, Place, StepKind};
 
 /// A pointer, or a pointer with a short count: the size of each item of vertex state.
 const STATE_ITEM: Bytes = Bytes(4);
@@ -26,19 +27,30 @@ struct Request {
     tile: TileId,
     role: Role,
     align: u64,
+    /// Equal for requests of the same elements.
+    group: u32,
 }
 
 impl Lowering<'_> {
-    pub(super) fn execute(&mut self, task: &Task, set: &ComputeSet) {
+    pub(super) fn execute(&mut self, set: &ComputeSet) {
         self.note_footprints(set);
-        let interference = self.check_vertices(task, set);
+        let interference = self.check_vertices(set);
         if self.diagnostics.has_errors() {
             return;
         }
         let (mut gather, mut scatter) = (Traffic::new(self, None), Traffic::new(self, None));
         let (mut operands, requests) = self.place_local_edges(set, &interference);
-        for requests in requests {
-            self.serve(set, &requests, &interference, &mut operands, [&mut gather, &mut scatter]);
+        let mut parcels = Vec::new();
+        for requests in requests.chunk_by(|a, b| a.group == b.group) {
+            parcels.clear();
+            locate_edge(
+                self.graph,
+                set,
+                &set.edges()[requests[0].edge],
+                &mut |tensor, tile, piece| parcels.push(parcel(tensor, tile, piece)),
+            );
+            let traffic = [&mut gather, &mut scatter];
+            self.serve(set, (requests, &parcels), &interference, &mut operands, traffic);
         }
         self.work.before = gather.finish(self, "", "/copy_in");
         self.run_vertices(set, &interference, &operands);
@@ -80,18 +92,23 @@ impl Lowering<'_> {
         &mut self,
         set: &ComputeSet,
         interference: &Interference,
-    ) -> (Vec<Operand>, Vec<Vec<Request>>) {
+    ) -> (Vec<Operand>, Vec<Request>) {
         let nowhere =
             Operand { buffer: self.scratch.buffer, offset: Bytes::ZERO, overwritten: false };
         let mut operands = vec![nowhere; set.edges().len()];
-        let (mut groups, mut group_of) = (Vec::<Vec<Request>>::new(), FxHashMap::default());
+        let (mut requests, mut group_of) = (Vec::new(), FxHashMap::default());
         let mut constants = FxHashMap::default();
         for vertex in vertices(set) {
             let tile = set.vertices()[vertex.0 as usize].tile;
             for (field, index) in set.connections(vertex) {
                 let (edge, extent) = (set.edges()[index], set.edges()[index].extent());
-                let request =
-                    Request { edge: index, tile, role: field.role, align: field.align.into() };
+                let request = Request {
+                    edge: index,
+                    tile,
+                    role: field.role,
+                    align: field.align.into(),
+                    group: 0,
+                };
                 let size = extent.dtype.size();
                 self.work.vertex_bytes += Bytes(extent.len * size);
                 let home = match edge.source() {
@@ -119,22 +136,24 @@ impl Lowering<'_> {
                 match in_place(home, request, interference) {
                     Some(operand) => operands[index] = operand,
                     None => {
-                        let group = *group_of
-                            .entry(edge)
-                            .or_insert_with(|| (groups.len(), groups.push(Vec::new())).0);
-                        groups[group].push(request);
+                        let fresh = group_of.len() as u32;
+                        requests.push(Request {
+                            group: *group_of.entry(edge).or_insert(fresh),
+                            ..request
+                        });
                     }
                 }
             }
         }
-        (operands, groups)
+        requests.sort_by_key(|request| request.group);
+        (operands, requests)
     }
 
     /// Finds room for `requests`, which are all for the same elements, and moves those once.
     fn serve(
         &mut self,
         set: &ComputeSet,
-        requests: &[Request],
+        (requests, parcels): (&[Request], &[Parcel]),
         interference: &Interference,
         operands: &mut [Operand],
         [gather, scatter]: [&mut Traffic; 2],
@@ -142,14 +161,10 @@ impl Lowering<'_> {
         let edge = set.edges()[requests[0].edge];
         let (size, bytes) =
             (edge.extent().dtype.size(), Bytes(edge.extent().len * edge.extent().dtype.size()));
-        let mut parcels = Vec::new();
-        locate_edge(self.graph, set, &edge, &mut |tensor, tile, piece| {
-            parcels.push(parcel(tensor, tile, piece))
-        });
-        let home = contiguous_home(&parcels, size);
+        let home = contiguous_home(parcels, size);
 
         let mut readers = FxHashMap::default();
-        let mut receivers = Vec::new();
+        let mut receivers = SmallVec::<[_; 16]>::new();
         for &request in requests {
             let place = Place { buffer: self.scratch.buffer, tile: request.tile };
             let mut stage = || {
@@ -159,12 +174,13 @@ impl Lowering<'_> {
             };
             operands[request.edge] = match in_place(home, request, interference) {
                 Some(operand) => operand,
+                None if request.role == Role::Input && requests.len() == 1 => stage(),
                 None if request.role == Role::Input => {
                     *readers.entry(request.tile).or_insert_with(stage)
                 }
                 None => {
                     let operand = stage();
-                    for Parcel { from: home, piece } in &parcels {
+                    for Parcel { from: home, piece } in parcels {
                         let back = piece.swapped().shifted(1, (operand.offset.0 / size) as i64);
                         scatter.send(*home, size, &[Parcel::new(place, back)]);
                     }
@@ -172,7 +188,7 @@ impl Lowering<'_> {
                 }
             };
         }
-        gather.multicast(&receivers, size, &mut parcels);
+        gather.multicast(&receivers, size, parcels);
     }
 
     fn run_vertices(
@@ -232,7 +248,7 @@ impl Lowering<'_> {
         self.work
             .phases
             .push(Phase { codelets, ..Phase::new(StepKind::Compute, "", Load::Some(times)) });
-        self.work.code = code;
+        self.work.code = set.codelets().iter().cloned().zip(code).collect();
         if self.options.for_replay {
             self.work.vertices = order;
         }

@@ -6,8 +6,8 @@ use ipusim_region::{Pattern, first_overlap};
 use rustc_hash::FxHashMap;
 
 use super::Lowering;
-use crate::access::{describe_element, describe_vertex};
-use crate::{Access, Task, Use};
+use crate::access::{describe_element, describe_vertex, of_vertices};
+use crate::{Access, Use};
 
 /// How an input overlaps what its own vertex writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,9 +38,9 @@ impl Lowering<'_> {
     }
 
     /// Reports conflicts and sub-word writes. The footprints must be known.
-    pub(super) fn check_vertices(&mut self, task: &Task, set: &ComputeSet) -> Interference {
+    pub(super) fn check_vertices(&mut self, set: &ComputeSet) -> Interference {
         let mut accesses =
-            task.accesses(self.graph, &|tensor, _| self.work.footprints[&tensor].written > 0);
+            of_vertices(self.graph, set, &|tensor, _| self.work.footprints[&tensor].written > 0);
         accesses.sort_by_key(|access| (access.tensor, access.how == Use::Read));
         let mut interference = Interference::default();
         for accesses in accesses.chunk_by(|a, b| a.tensor == b.tensor) {

@@ -51,6 +51,8 @@ pub(super) struct Traffic<'a> {
     exchange: Exchange<'a>,
     tiles: FxHashMap<TileId, OnTile>,
     movement: Option<Movement>,
+    /// Kept from one multicast to the next, for its room.
+    routes: Vec<(Place, Route)>,
 }
 
 impl<'a> Traffic<'a> {
@@ -64,6 +66,7 @@ impl<'a> Traffic<'a> {
             exchange: Exchange::new(lowering.graph, sources),
             tiles: FxHashMap::default(),
             movement: lowering.options.for_replay.then(Movement::default),
+            routes: Vec::new(),
         }
     }
 
@@ -87,43 +90,38 @@ impl<'a> Traffic<'a> {
 
     /// Gathers parcels into one run, and delivers it to each of `receivers`, at a cost in time
     /// that is the sum of their numbers and not the product.
-    pub fn multicast(&mut self, receivers: &[(Place, Bytes)], size: u64, parcels: &mut [Parcel]) {
+    pub fn multicast(&mut self, receivers: &[(Place, Bytes)], size: u64, parcels: &[Parcel]) {
         let Some(&first) = receivers.first() else { return };
         self.record(parcels, size, first, receivers);
-        parcels.sort_by_key(|parcel| parcel.from.tile);
-        let routes: Vec<Route> =
-            parcels.iter().map(|parcel| Route::of(parcel, size, self.machine, self.copy)).collect();
-        let tiles: Vec<TileId> = receivers.iter().map(|(place, _)| place.tile).collect();
-        let one_per_ipu = self.exchange.one_per_ipu(&tiles);
+        let mut routes = std::mem::take(&mut self.routes);
+        routes.clear();
+        let route =
+            |parcel: &Parcel| (parcel.from, Route::of(parcel, size, self.machine, self.copy));
+        routes.extend(parcels.iter().map(route));
+        routes.sort_by_key(|(from, _)| from.tile);
+        let tiles = receivers.iter().map(|(place, _)| place.tile);
+        let one_per_ipu = self.exchange.one_per_ipu(tiles.clone());
 
         let key = FxBuildHasher.hash_one(first);
         let delivery = self.exchange.new_delivery(key);
         let mut all = Inbound::default();
-        for (index, (parcel, route)) in parcels.iter().zip(&routes).enumerate() {
-            if tiles.iter().any(|&tile| tile != parcel.from.tile) {
-                self.exchange.send(
-                    parcel.from,
-                    route,
-                    FxBuildHasher.hash_one((key, index)),
-                    delivery,
-                );
-                self.exchange.cross_links(parcel.from.tile, &one_per_ipu, route.wire);
+        for (index, (from, route)) in routes.iter().enumerate() {
+            if tiles.clone().any(|tile| tile != from.tile) {
+                self.exchange.send(*from, route, FxBuildHasher.hash_one((key, index)), delivery);
+                self.exchange.cross_links(from.tile, &one_per_ipu, route.wire);
             }
             all.add(Inbound::of(route));
         }
         for tile in tiles {
-            let start = parcels.partition_point(|parcel| parcel.from.tile < tile);
-            let own = parcels[start..]
-                .iter()
-                .zip(&routes[start..])
-                .take_while(|(parcel, _)| parcel.from.tile == tile);
+            let start = routes.partition_point(|(from, _)| from.tile < tile);
             let mut remote = all;
-            for (_, route) in own {
+            for (_, route) in routes[start..].iter().take_while(|(from, _)| from.tile == tile) {
                 remote.remove(Inbound::of(route));
                 self.keep_local(tile, route);
             }
             self.receive(tile, delivery, remote);
         }
+        self.routes = routes;
     }
 
     /// Adds the phases, whose names get these suffixes, and gives the transfers.
@@ -192,7 +190,7 @@ impl<'a> Traffic<'a> {
     ) {
         let Some(movement) = &mut self.movement else { return };
         for Parcel { from, piece } in parcels {
-            movement.push_transfer(to, *from, &piece.clone().shifted(0, (offset.0 / size) as i64));
+            movement.push_transfer((to, (offset.0 / size) as i64), *from, piece);
         }
         let elements: i64 = parcels.iter().map(|parcel| parcel.piece.count()).sum();
         movement.end_delivery(size, Bytes(elements as u64 * size), runs);

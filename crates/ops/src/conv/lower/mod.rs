@@ -12,16 +12,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_graph::{ComputeSet, Graph, Tensor};
+use ipusim_graph::{ComputeSet, Graph, Recipe, Tensor};
 use ipusim_region::TileId;
 use ipusim_vertex::DType;
 
-pub(crate) use operand::{Operand, Window, Zeros};
+pub(crate) use operand::{Edges, Operand, Window, Zeros};
 pub(crate) use output::create as create_output;
 
 use super::geometry::{Geometry, PerAxis};
 use super::grouping::Venue;
-use super::homes::{Dealt, Homes, store, volume};
+use super::homes::{Block, Dealt, Homes, store, volume};
 use super::indexing::{INNER, RANK};
 use super::plan::{Options, Pass, Plan, Target, next_depth, plan};
 use super::rows::part;
@@ -30,7 +30,7 @@ use super::transform::{Deferred, Transformed, defer_dilation};
 use operand::Wishes;
 use partition::Partition;
 use sum::Summer;
-use vertices::{Convolver, Partials};
+use vertices::{Convolver, Partials, Sources};
 
 /// A convolution that is not zero, with operands of its internal shapes.
 #[derive(Clone)]
@@ -53,20 +53,22 @@ pub(crate) fn lower(graph: &mut Graph, jobs: &[(Job, Range<u32>)]) -> Result<Vec
     let mut transposes = graph.new_compute_set("regroup");
     let lowerings =
         jobs.iter().map(|(job, tiles)| Lowering::new(graph, &mut transposes, job, tiles.clone()));
-    let mut lowerings = lowerings.collect::<Result<Vec<_>>>()?;
+    let (mut lowerings, mut sources): (Vec<_>, Vec<_>) = lowerings.collect::<Result<_>>()?;
     graph.execute(transposes)?;
-    stage(graph, &mut lowerings)?;
+    stage(graph, &mut sources)?;
+    let sources = Vec::from_iter(sources.into_iter().map(Arc::new));
 
     for round in 0..lowerings.iter().map(|one| one.plan.serial.rounds()).max().unwrap_or(0) {
-        let mut sets = vec![graph.new_compute_set("convolve")];
+        let mut sets = vec![Recipe::new("convolve")];
         let mut plans = Vec::new();
-        for lowering in lowerings.iter_mut().filter(|one| round < one.plan.serial.rounds()) {
-            lowering.round(graph, &mut sets, round)?;
+        let all = lowerings.iter_mut().zip(&sources);
+        for (lowering, sources) in all.filter(|(one, _)| round < one.plan.serial.rounds()) {
+            lowering.round(graph, sources, &mut sets, round)?;
             let geometry = &lowering.job.geometry;
             plans.push(format!("{geometry}: {}", lowering.plan.describe(geometry.axes.len())));
         }
         for (index, set) in sets.into_iter().enumerate() {
-            graph.execute(set)?;
+            graph.execute_recipe(set)?;
             if (round, index) == (0, 0) {
                 graph.note_plan(plans.join(" | "));
             }
@@ -79,11 +81,13 @@ pub(crate) fn lower(graph: &mut Graph, jobs: &[(Job, Range<u32>)]) -> Result<Vec
 }
 
 /// Copies into the plans' own layouts the operands that need it, in one step for each type.
-fn stage(graph: &mut Graph, lowerings: &mut [Lowering]) -> Result<()> {
+fn stage(graph: &mut Graph, sources: &mut [Sources]) -> Result<()> {
     let mut copies = Vec::new();
-    for Convolver { input, weights, zeros, .. } in
-        lowerings.iter_mut().map(|one| &mut one.convolver)
-    {
+    for sources in sources {
+        if sources.are_padded() {
+            sources.zeros.make(graph)?;
+        }
+        let Sources { input, weights, zeros, .. } = sources;
         copies.extend(input.staging(graph, zeros, "staged_input")?);
         copies.extend(weights.staging(graph, zeros, "staged_weights")?);
     }
@@ -101,14 +105,12 @@ struct Lowering<'a> {
     job: &'a Job,
     plan: Arc<Plan>,
     target: Target,
-    partition: Partition,
-    convolver: Convolver,
     deferred: PerAxis<Deferred>,
     /// Where the results go, and their view without any deferred dilation.
     homes: Homes,
     result: Tensor,
     /// The sums so far, between rounds over the input channels.
-    so_far: Option<Vec<Dealt>>,
+    so_far: Option<Arc<[Dealt]>>,
 }
 
 /// A cell of the output in one round.
@@ -117,7 +119,7 @@ struct Cell {
     number: usize,
     /// The tiles that have partials of it.
     tiles: Vec<TileId>,
-    len: u64,
+    block: Block,
 }
 
 impl<'a> Lowering<'a> {
@@ -126,7 +128,7 @@ impl<'a> Lowering<'a> {
         transposes: &mut ComputeSet,
         job: &'a Job,
         tiles: Range<u32>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Sources)> {
         let (dense, deferred) = defer_dilation(&job.geometry);
         let target = Target::new(graph.machine(), tiles.end - tiles.start);
         let plan = plan(&dense, job.options, target).ok_or_else(|| {
@@ -151,7 +153,7 @@ impl<'a> Lowering<'a> {
             Operand::prepare(graph, transposes, &job.operands[which], indexing, wishes)
         };
         let input_receivers = splits.outputs * splits.depth() / splits.inputs;
-        let operands = [
+        let [input, weights] = [
             prepare(
                 swap,
                 input,
@@ -167,12 +169,6 @@ impl<'a> Lowering<'a> {
                 splits.positions(),
             )?,
         ];
-        let convolver = Convolver::new(
-            operands,
-            Zeros::new(dense.dtype, &used),
-            plan.method,
-            geometry.axes.len(),
-        );
 
         let mut homes = partition.output_homes(plan.method.partials().vector_width());
         let [stored, result] = output::create(
@@ -186,14 +182,23 @@ impl<'a> Lowering<'a> {
         if plan.serial.outputs > 1 {
             graph.write_undef(&stored)?;
         }
-        Ok(Self { job, plan, target, partition, convolver, deferred, homes, result, so_far: None })
+        let (zeros, method, axes) =
+            (Zeros::new(dense.dtype, &used), plan.method, geometry.axes.len());
+        let sources = Sources { input, weights, zeros, partition, method, axes };
+        Ok((Self { job, plan, target, deferred, homes, result, so_far: None }, sources))
     }
 
     /// Adds one round's vertices to the first of `sets`, and each stage of its sum to the next.
-    fn round(&mut self, graph: &mut Graph, sets: &mut Vec<ComputeSet>, round: u64) -> Result<()> {
+    fn round(
+        &mut self,
+        graph: &mut Graph,
+        sources: &Arc<Sources>,
+        sets: &mut Vec<Recipe>,
+        round: u64,
+    ) -> Result<()> {
         let (serial, partials) = (self.plan.serial, self.plan.method.partials());
         let (in_round, out_round) = (round % serial.inputs, round / serial.inputs);
-        let cells = self.cells(out_round);
+        let cells = self.cells(&sources.partition, out_round);
         let mut outs =
             Vec::from_iter(cells.iter().map(|cell| self.homes.cells[cell.number].clone()));
         let mut dtype = self.job.geometry.dtype;
@@ -201,52 +206,52 @@ impl<'a> Lowering<'a> {
             dtype = partials;
             store(graph, "sums", dtype, &mut outs)?;
         }
+        let outs = Arc::<[Dealt]>::from(outs);
         let so_far = self.so_far.replace(outs.clone()).filter(|_| in_round > 0);
         let mut depth = self.plan.splits.depth();
         if depth == 1 && so_far.is_none() && dtype == partials {
-            return self.convolve(graph, &mut sets[0], &cells, in_round, &outs);
+            self.convolve(&mut sets[0], sources, &cells, in_round, outs);
+            return Ok(());
         }
         let mut arrays = self.sections(graph, "partials", &cells, depth)?;
-        self.convolve(graph, &mut sets[0], &cells, in_round, &arrays)?;
+        self.convolve(&mut sets[0], sources, &cells, in_round, arrays.clone());
 
         for stage in 1.. {
             if sets.len() == stage {
-                sets.push(graph.new_compute_set(if depth == 1 && so_far.is_none() {
-                    "cast"
-                } else {
-                    "reduce"
-                }));
+                let only_casts = depth == 1 && so_far.is_none();
+                sets.push(Recipe::new(if only_casts { "cast" } else { "reduce" }));
             }
             let next = next_depth(depth);
-            let sums = match next {
-                1 => std::mem::take(&mut outs),
-                _ => self.sections(graph, "stage_sums", &cells, next)?,
+            let (sums, earlier, output) = match next {
+                1 => (outs.clone(), so_far.clone(), dtype),
+                _ => (self.sections(graph, "stage_sums", &cells, next)?, None, partials),
             };
-            let summer =
-                Summer::new(partials, if next == 1 { dtype } else { partials }, &self.target);
-            for (number, sum) in (0..).zip(&sums) {
-                let (cell, own) = (number / next, part(depth, next, number % next));
-                let summed = own.map(|array| &arrays[(cell * depth + array) as usize]);
-                let earlier = so_far.iter().filter(|_| next == 1).map(|sums| &sums[cell as usize]);
-                summer.add(&mut sets[stage], &Vec::from_iter(earlier.chain(summed)), sum)?;
-            }
+            let summer = Summer::new(partials, output, self.target);
+            let summed = std::mem::replace(&mut arrays, sums.clone());
+            sets[stage].add(sums.iter().map(|sum| sum.0.len()).sum(), move |_, set| {
+                (0..).zip(&*sums).try_for_each(|(number, sum)| {
+                    let (cell, own) = (number / next, part(depth, next, number % next));
+                    let summed = own.map(|array| &summed[(cell * depth + array) as usize]);
+                    let earlier = earlier.iter().map(|sums| &sums[cell as usize]);
+                    summer.add(set, &Vec::from_iter(earlier.chain(summed)), sum)
+                })
+            });
             if next == 1 {
                 break;
             }
-            (arrays, depth) = (sums, next);
+            depth = next;
         }
         Ok(())
     }
 
-    fn cells(&self, out_round: u64) -> Vec<Cell> {
+    fn cells(&self, partition: &Partition, out_round: u64) -> Arc<[Cell]> {
         let all = self.homes.indices().enumerate();
         let own = all.filter(|(_, index)| index[INNER] / self.plan.splits.outputs == out_round);
         let cells = own.map(|(number, index)| {
-            let tiles =
-                self.partition.contributors(index, 0).map(|part| self.partition.tile(&part));
-            Cell { index, number, tiles: tiles.collect(), len: volume(&self.homes.block(index)) }
+            let tiles = partition.contributors(index, 0).map(|part| partition.tile(&part));
+            Cell { index, number, tiles: tiles.collect(), block: self.homes.block(index) }
         });
-        cells.filter(|cell| cell.len > 0).collect()
+        cells.filter(|cell| volume(&cell.block) > 0).collect()
     }
 
     /// `depth` new arrays of partials for each cell, each over its own run of the cell's tiles.
@@ -256,48 +261,44 @@ impl<'a> Lowering<'a> {
         name: &str,
         cells: &[Cell],
         depth: u64,
-    ) -> Result<Vec<Dealt>> {
+    ) -> Result<Arc<[Dealt]>> {
         let dtype: DType = self.plan.method.partials();
         let grain = num_integer::lcm(self.homes.order.area(), dtype.vector_width());
         let mut arrays = Vec::from_iter(cells.iter().flat_map(|cell| {
             (0..depth).map(move |section| {
                 let tiles = part(cell.tiles.len() as u64, depth, section);
                 Dealt::new(
-                    cell.len,
+                    volume(&cell.block),
                     grain,
                     1,
                     &cell.tiles[tiles.start as usize..tiles.end as usize],
                 )
             })
         }));
-        store(graph, name, dtype, &mut arrays).map(|_| arrays)
+        store(graph, name, dtype, &mut arrays).map(|_| arrays.into())
     }
 
     /// `arrays` has the partials of each tile of each cell.
     fn convolve(
-        &mut self,
-        graph: &mut Graph,
-        set: &mut ComputeSet,
-        cells: &[Cell],
+        &self,
+        set: &mut Recipe,
+        sources: &Arc<Sources>,
+        cells: &Arc<[Cell]>,
         in_round: u64,
-        arrays: &[Dealt],
-    ) -> Result<()> {
-        self.convolver.input.start_set();
-        self.convolver.weights.start_set();
-        let (order, dtype, mut arrays) =
-            (self.homes.order, self.plan.method.partials(), arrays.iter());
-        for cell in cells {
-            let block = &self.homes.block(cell.index);
-            for (index, home) in self.partition.contributors(cell.index, in_round).zip(&mut arrays)
-            {
-                self.convolver.add(
-                    graph,
-                    set,
-                    (&self.partition, &index),
-                    Partials { block, order, home, dtype },
-                )?;
+        arrays: Arc<[Dealt]>,
+    ) {
+        let (order, dtype) = (self.homes.order, self.plan.method.partials());
+        let (sources, cells) = (sources.clone(), cells.clone());
+        set.add(arrays.len(), move |graph, set| {
+            let (mut convolver, mut arrays) = (Convolver::new(&sources), arrays.iter());
+            for Cell { index, block, .. } in &*cells {
+                for (index, home) in
+                    sources.partition.contributors(*index, in_round).zip(&mut arrays)
+                {
+                    convolver.add(graph, set, &index, Partials { block, order, home, dtype })?;
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        });
     }
 }

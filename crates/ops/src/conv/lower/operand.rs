@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ipusim_diagnostic::Result;
 use ipusim_graph::{ComputeSet, Edge, Graph, Init, RegionPiece, Tensor};
-use ipusim_region::{Layout, Pattern, Piece, TensorId, TileId, View};
+use ipusim_region::{Layout, Listed, Pattern, Piece, TensorId, TileId, View};
 use ipusim_vertex::DType;
 use num_integer::Integer;
 use rustc_hash::FxHashMap;
@@ -19,7 +19,7 @@ const MOST_RECEIVERS_OF_A_VIEW: u64 = 7;
 /// The zeros that a tile keeps to pad with.
 const ZEROS_ON_A_TILE: i64 = 32;
 
-/// A few zeros on each of some tiles, made when they are first needed.
+/// A few zeros on each of some tiles.
 pub(crate) struct Zeros {
     dtype: DType,
     tiles: Vec<TileId>,
@@ -32,13 +32,8 @@ impl Zeros {
         Self { dtype, tiles: tiles.to_vec(), tensor: None }
     }
 
-    /// Pieces of (place, index) that fill `places` from the zeros of `tile`.
-    fn fill(
-        &mut self,
-        graph: &mut Graph,
-        tile: TileId,
-        places: Pattern,
-    ) -> Result<(TensorId, Piece)> {
+    /// Puts them on the tiles, unless they are there already.
+    pub fn make(&mut self, graph: &mut Graph) -> Result<()> {
         if self.tensor.is_none() {
             let layout =
                 Layout::from_runs(self.tiles.iter().map(|&tile| (tile, ZEROS_ON_A_TILE as u64)));
@@ -52,14 +47,17 @@ impl Zeros {
             graph.make_constant(&zeros)?;
             self.tensor = Some(id_of(&zeros));
         }
+        Ok(())
+    }
+
+    /// A piece of (place, index) that fills `places` from the zeros of `tile`.
+    fn fill(&self, tile: TileId, places: Pattern) -> (TensorId, Piece) {
         let run = places.run_len();
         let chunk = if run <= ZEROS_ON_A_TILE { run } else { run.gcd(&ZEROS_ON_A_TILE) };
         let piece = places.run_starts().map(|[place]| [place, 0]).with_dim(run / chunk, [chunk, 0]);
         let first = i64::from(tile.0 - self.tiles[0].0) * ZEROS_ON_A_TILE;
-        Ok((
-            self.tensor.expect("it was just made"),
-            piece.with_dim(chunk, [1, 1]).shifted(1, first),
-        ))
+        let tensor = self.tensor.expect("zeros are made wherever there may be padding");
+        (tensor, piece.with_dim(chunk, [1, 1]).shifted(1, first))
     }
 }
 
@@ -92,21 +90,17 @@ pub(crate) struct Operand {
     /// Present if it is in the plan's own layout, or is about to be copied there.
     homes: Option<Homes>,
     needs_copy: bool,
-    /// The edges of the compute set being built.
-    edges: FxHashMap<Window, Edge>,
+    /// Whether its indexing may ask for zeros.
+    grows: bool,
 }
+
+/// The edges that one compute set has for an operand.
+pub(crate) type Edges = FxHashMap<Window, Edge>;
 
 impl Operand {
     /// An operand that is read from wherever it is.
     pub fn in_place(tensor: Tensor, indexing: Indexing, order: Order) -> Self {
-        Self {
-            tensor,
-            indexing,
-            order,
-            homes: None,
-            needs_copy: false,
-            edges: FxHashMap::default(),
-        }
+        Self { tensor, indexing, order, homes: None, needs_copy: false, grows: false }
     }
 
     /// Lays `tensor` out if it is unmapped, and adds to `transposes` any that it needs.
@@ -118,18 +112,19 @@ impl Operand {
         wishes: Wishes,
     ) -> Result<Self> {
         let Wishes { mut homes, least, tiles, .. } = wishes;
-        let mut operand = Self::in_place(tensor.clone(), indexing, homes.order);
+        let wanted = wanted_run(&indexing, homes.order);
+        let mut operand = Self::in_place(tensor.clone(), indexing.fused(), homes.order);
         let indexing = &operand.indexing;
         // An operand is stored at its real size, so one that grows is never in the plan's layout.
         let may_fit =
             !indexing.is_expanded() && homes.shape().iter().product::<u64>() == tensor.len();
+        operand.grows = !may_fit;
         let mut is_ours = None;
         if !graph.is_mapped(tensor) {
-            let same = |piece, emit: &mut dyn FnMut(Piece)| emit(piece);
             let layout = Arc::new(match indexing.is_expanded() {
                 true => Homes::spread(homes.order, tensor.shape(), least, tiles)
-                    .layout(&Indexing::of(tensor.shape()), same),
-                false => homes.layout(indexing, same),
+                    .layout(&Indexing::of(tensor.shape()), tensor.shape()),
+                false => homes.layout(indexing, tensor.shape()),
             });
             graph.offer_layout(tensor, &layout);
             is_ours =
@@ -142,7 +137,6 @@ impl Operand {
             return Ok(Self { homes: Some(homes), ..operand });
         }
 
-        let wanted = operand.wanted_run();
         let is_scattered = wanted.is_some_and(|(axis, _)| groupings(graph, tensor, [axis]) == [1]);
         if wishes.always_staged || wishes.receivers > MOST_RECEIVERS_OF_A_VIEW || is_scattered {
             if let Some(wanted) = wanted {
@@ -153,13 +147,9 @@ impl Operand {
         Ok(operand)
     }
 
-    /// The axis of the tensor that the vertices want innermost.
-    fn wanted_run(&self) -> Option<Run> {
-        let axis =
-            (0..FIELD).rfind(|&axis| self.order.grain[axis] > 1 && self.indexing.size(axis) > 1)?;
-        let (source, len) = self.indexing.innermost(axis)?;
-        Some((source, len.gcd(&self.order.grain[axis]).gcd(&self.indexing.source_size(source))))
-            .filter(|run| run.1 > 1)
+    /// Whether a window that lies within its bounds may still hold zeros.
+    pub(super) fn is_read_with_padding(&self) -> bool {
+        self.grows && self.homes.is_none()
     }
 
     /// The source and the destination of the copy into the plan's layout, if there is one.
@@ -172,35 +162,27 @@ impl Operand {
         let Some(homes) = self.homes.as_mut().filter(|_| self.needs_copy) else { return Ok(None) };
         let dtype = self.tensor.dtype();
         let staged = store(graph, name, dtype, &mut homes.cells)?;
-        let (map, mut runs, mut padding) = (self.tensor.view().mapper(), Vec::new(), Vec::new());
-        homes.each_share(&self.indexing, |share, pieces, places| {
-            let mut run = Vec::with_capacity(pieces.len());
-            pieces.drain(..).for_each(|piece| map(piece, &mut |id, piece| run.push((id, piece))));
-            padding.extend(places.drain(..).map(|places| (runs.len(), share.tile, places)));
-            runs.push(run);
+        if self.grows {
+            zeros.make(graph)?;
+        }
+        let mut listed = Listed::default();
+        homes.each_share(&self.indexing, self.tensor.view(), |share, pieces, places| {
+            let padding = places.drain(..).map(|places| zeros.fill(share.tile, places));
+            listed.push(pieces.drain(..).chain(padding));
             Some(())
         });
-        for (run, tile, places) in padding {
-            runs[run].push(zeros.fill(graph, tile, places)?);
-        }
-        Ok(Some([Tensor::from_view(View::listed(runs), dtype), staged]))
-    }
-
-    /// Forgets the edges of the last compute set.
-    pub(super) fn start_set(&mut self) {
-        self.edges.clear();
+        Ok(Some([Tensor::from_view(View::listed(listed), dtype), staged]))
     }
 
     /// An edge for `window`, in the operand's order. Its zeros are those of the first tile to ask.
     pub fn edge(
-        &mut self,
-        graph: &mut Graph,
-        set: &mut ComputeSet,
-        (zeros, tile): (&mut Zeros, TileId),
+        &self,
+        (set, edges): (&mut ComputeSet, &mut Edges),
+        (zeros, tile): (&Zeros, TileId),
         window: &Window,
-    ) -> Result<Edge> {
-        if let Some(&edge) = self.edges.get(window) {
-            return Ok(edge);
+    ) -> Edge {
+        if let Some(&edge) = edges.get(window) {
+            return edge;
         }
         let (mut found, mut padding) = (Vec::new(), Vec::new());
         confine(
@@ -218,11 +200,19 @@ impl Operand {
             },
         );
         for places in padding {
-            let (tensor, piece) = zeros.fill(graph, tile, places)?;
+            let (tensor, piece) = zeros.fill(tile, places);
             found.push(RegionPiece { tensor, tile: None, piece });
         }
         let edge = set.region(self.tensor.dtype(), found);
-        self.edges.insert(window.clone(), edge);
-        Ok(edge)
+        edges.insert(window.clone(), edge);
+        edge
     }
+}
+
+/// The axis of an operand that vertices which read it in `order` want innermost.
+fn wanted_run(indexing: &Indexing, order: Order) -> Option<Run> {
+    let axis = (0..FIELD).rfind(|&axis| order.grain[axis] > 1 && indexing.size(axis) > 1)?;
+    let (source, len) = indexing.innermost(axis)?;
+    Some((source, len.gcd(&order.grain[axis]).gcd(&indexing.source_size(source))))
+        .filter(|run| run.1 > 1)
 }

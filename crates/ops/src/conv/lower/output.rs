@@ -31,14 +31,12 @@ pub(crate) fn create(
             &Tensor::from_view(View::of_tensor(TensorId(0), &outside), dtype),
             shape[GROUPS],
         )?;
-        let index = inside.view().mapper();
-        let layout =
-            homes.layout(indexing, |piece, emit| index(piece, &mut |_, piece| emit(piece)));
+        let layout = homes.layout_under(indexing, inside.view());
         let tensor = graph.tensor_with_layout(name, dtype, &outside, Arc::new(layout))?;
         settle(&mut homes.cells, id_of(&tensor));
         return Ok([tensor.clone(), external.internal(&tensor, shape[GROUPS])?]);
     }
-    let layout = homes.layout(&Indexing::of(&padded), |piece, emit| emit(piece));
+    let layout = homes.layout(&Indexing::of(&padded), &padded);
     let tensor = graph.tensor_with_layout(name, dtype, &padded, Arc::new(layout))?;
     settle(&mut homes.cells, id_of(&tensor));
     let real = (0..FIELD)

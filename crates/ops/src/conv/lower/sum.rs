@@ -13,17 +13,17 @@ use crate::conv::homes::{Dealt, Share};
 use crate::conv::plan::{Target, is_single_block};
 
 /// Adds the vertices of one stage.
-pub(super) struct Summer<'a> {
+pub(super) struct Summer {
     input: DType,
     output: DType,
-    target: &'a Target,
+    target: Target,
     list: CodeletRef,
     single: CodeletRef,
     cast: CodeletRef,
 }
 
-impl<'a> Summer<'a> {
-    pub fn new(input: DType, output: DType, target: &'a Target) -> Self {
+impl Summer {
+    pub fn new(input: DType, output: DType, target: Target) -> Self {
         let [list, single] = [Source::List, Source::Single]
             .map(|source| CodeletRef::new(ReduceAdd { input, output, source }));
         let cast = CodeletRef::new(cast::Cast { from: input, to: output, variant: Variant::OneD });
@@ -50,7 +50,7 @@ impl<'a> Summer<'a> {
         let vertex = if arrays.len() == 1 && self.input != self.output {
             let input = end_to_end(&mut arrays.iter());
             set.vertex(&self.cast, share.tile).edge(cast::IN, input).edge(cast::OUT, out)
-        } else if is_single_block(self.input, arrays.len() as u64, count, self.target) {
+        } else if is_single_block(self.input, arrays.len() as u64, count, &self.target) {
             // The array that is on the tile already is read where it is.
             let is_here =
                 |array: &&Dealt| matches!(&array.0[..], [only] if only.tile == share.tile);

@@ -11,7 +11,7 @@ use ipusim_region::{Piece, Split, TileId};
 use ipusim_vertex::DType;
 use rustc_hash::FxHashMap;
 
-use super::operand::{Operand, Window, Zeros};
+use super::operand::{Edges, Operand, Window, Zeros};
 use super::partition::{FIELD_PART, IN_PART, KERNEL_PART, PartIndex, Partition};
 use crate::conv::axis::{Axis, Spans, len};
 use crate::conv::geometry::PerAxis;
@@ -22,21 +22,30 @@ use crate::conv::plan::Method;
 use crate::conv::rows::{in_row_stride, load_strides, part, split_for_strides};
 
 /// What the vertices of all the tiles with one patch share.
-struct Recipe {
+struct Routine {
     codelet: CodeletRef,
     lists: Lists,
     /// `kernel_inner` and `in_row_stride`, if the codelet has them.
     kernel_rows: Option<(u32, i32)>,
 }
 
-/// Adds the vertices of one convolution to compute sets.
-pub(super) struct Convolver {
+/// What the vertices of one convolution read, and how.
+pub(super) struct Sources {
     pub input: Operand,
     pub weights: Operand,
     pub zeros: Zeros,
+    pub partition: Partition,
+    pub method: Method,
+    pub axes: usize,
+}
+
+/// Adds the vertices of one convolution to a compute set.
+pub(super) struct Convolver<'a> {
+    sources: &'a Sources,
     method: Method,
     axes: usize,
-    recipes: FxHashMap<Patch, Rc<Recipe>>,
+    routines: FxHashMap<Patch, Rc<Routine>>,
+    edges: [Edges; 2],
 }
 
 /// One tile's partials.
@@ -83,19 +92,31 @@ impl Window {
     }
 }
 
-impl Convolver {
-    pub fn new([input, weights]: [Operand; 2], zeros: Zeros, method: Method, axes: usize) -> Self {
-        Self { input, weights, zeros, method, axes, recipes: FxHashMap::default() }
+impl Sources {
+    /// Whether any vertex may read zeros.
+    pub fn are_padded(&self) -> bool {
+        matches!(self.method, Method::Slic(_))
+            || self.method.window(0, self.axes) > 1
+            || self.input.is_read_with_padding()
+            || self.weights.is_read_with_padding()
+    }
+}
+
+impl<'a> Convolver<'a> {
+    pub fn new(sources: &'a Sources) -> Self {
+        let Sources { method, axes, .. } = *sources;
+        Self { sources, method, axes, routines: FxHashMap::default(), edges: Default::default() }
     }
 
     /// Adds the vertices for the part `index`.
     pub fn add(
         &mut self,
-        graph: &mut Graph,
+        graph: &Graph,
         set: &mut ComputeSet,
-        (partition, index): (&Partition, &PartIndex),
+        index: &PartIndex,
         partials: Partials,
     ) -> Result<()> {
+        let partition = &self.sources.partition;
         let Some(whole) = self.reading(partition, index, partials.block) else {
             return clear(graph, set, partials, partials.block);
         };
@@ -184,8 +205,8 @@ impl Convolver {
         split_for_strides(&patch.axes, graph.machine().stride_bits(), strides)
     }
 
-    fn recipe(&mut self, patch: &Patch, workers: u64) -> Result<Rc<Recipe>> {
-        if let Some(known) = self.recipes.get(patch) {
+    fn routine(&mut self, patch: &Patch, workers: u64) -> Result<Rc<Routine>> {
+        if let Some(known) = self.routines.get(patch) {
             return Ok(known.clone());
         }
         patch.check(workers)?;
@@ -213,33 +234,34 @@ impl Convolver {
             Method::VerticalMac => CodeletRef::new(VerticalMac),
             Method::OuterProduct(product) => CodeletRef::new(product),
         };
-        let recipe = Rc::new(Recipe { codelet, lists, kernel_rows });
-        self.recipes.insert(patch.clone(), recipe.clone());
-        Ok(recipe)
+        let routine = Rc::new(Routine { codelet, lists, kernel_rows });
+        self.routines.insert(patch.clone(), routine.clone());
+        Ok(routine)
     }
 
     fn operand_edges(
         &mut self,
-        graph: &mut Graph,
         set: &mut ComputeSet,
         tile: TileId,
-        [input, weights]: [&Window; 2],
-    ) -> Result<[Edge; 2]> {
-        let input = self.input.edge(graph, set, (&mut self.zeros, tile), input)?;
-        Ok([input, self.weights.edge(graph, set, (&mut self.zeros, tile), weights)?])
+        windows: [&Window; 2],
+    ) -> [Edge; 2] {
+        let Sources { input, weights, zeros, .. } = self.sources;
+        let operands = [input, weights];
+        [0, 1].map(|which| {
+            operands[which].edge((set, &mut self.edges[which]), (zeros, tile), windows[which])
+        })
     }
 
     fn add_vertex(
         &mut self,
-        graph: &mut Graph,
+        graph: &Graph,
         set: &mut ComputeSet,
         reading: &Reading,
         tile: TileId,
         out: Edge,
     ) -> Result<()> {
-        let recipe = self.recipe(&reading.patch, graph.machine().workers().into())?;
-        let [input, weights] =
-            self.operand_edges(graph, set, tile, [&reading.input, &reading.weights])?;
+        let routine = self.routine(&reading.patch, graph.machine().workers().into())?;
+        let [input, weights] = self.operand_edges(set, tile, [&reading.input, &reading.weights]);
         let (grouping, size) =
             (self.method.grouping(), |axis| len(&unsigned(&reading.weights.block[axis])));
         let blocks = Blocks::new(
@@ -247,8 +269,8 @@ impl Convolver {
             size(INNER) / grouping.inputs,
             size(OUTER) / grouping.outputs,
         );
-        let Lists { work, strides } = &recipe.lists;
-        let mut vertex = (set.vertex(&recipe.codelet, tile))
+        let Lists { work, strides } = &routine.lists;
+        let mut vertex = (set.vertex(&routine.codelet, tile))
             .edge(conv::IN, input)
             .edge(conv::WEIGHTS, weights)
             .edge(conv::OUT, out)
@@ -257,7 +279,7 @@ impl Convolver {
             .words(conv::ROWS, DType::U32, &work.rows)
             .state(conv::IN_STRIDE, strides[0])
             .state(conv::OUT_STRIDE, strides[1]);
-        if let Some((inner, row_stride)) = recipe.kernel_rows {
+        if let Some((inner, row_stride)) = routine.kernel_rows {
             vertex = vertex.state(conv::KERNEL_INNER, inner).state(conv::IN_ROW_STRIDE, row_stride);
         }
         vertex.add().map(drop)
@@ -266,7 +288,7 @@ impl Convolver {
     /// The workers share each group's one row.
     fn add_outer_products(
         &mut self,
-        graph: &mut Graph,
+        graph: &Graph,
         set: &mut ComputeSet,
         product: OuterProduct,
         reading: &Reading,
@@ -287,12 +309,8 @@ impl Convolver {
                     .into_iter()
                     .for_each(|block| block[GROUPS] = group..group + 1);
                 (input[row], out[row]) = (share.clone(), share);
-                let [input, weights] = self.operand_edges(
-                    graph,
-                    set,
-                    tile,
-                    [&Window::of(input), &Window::of(weights)],
-                )?;
+                let [input, weights] =
+                    self.operand_edges(set, tile, [&Window::of(input), &Window::of(weights)]);
                 let outs = Vec::from_iter(
                     partials.block[INNER].clone().step_by(step as usize).map(|first| {
                         out[INNER] = first..first + step;

@@ -159,8 +159,8 @@ impl<'a> Exchange<'a> {
     }
 
     /// One of `tiles` for each chip that has any: a multicast crosses a link once.
-    pub fn one_per_ipu(&self, tiles: &[TileId]) -> Vec<TileId> {
-        let mut tiles = if self.spans_ipus { tiles.to_vec() } else { Vec::new() };
+    pub fn one_per_ipu(&self, tiles: impl Iterator<Item = TileId>) -> Vec<TileId> {
+        let mut tiles = if self.spans_ipus { tiles.collect() } else { Vec::new() };
         tiles.sort_unstable();
         tiles.dedup_by_key(|tile| self.ipu(*tile));
         tiles

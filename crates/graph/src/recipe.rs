@@ -1,0 +1,152 @@
+//! Compute sets whose vertices are made when they are needed.
+//!
+//! Making vertices is most of the work of building a graph. A recipe puts that off until the
+//! schedule, which does many at once, and for an estimate drops each as soon as it is priced.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use ipusim_diagnostic::{Result, Span};
+use ipusim_region::Renaming;
+
+use crate::{ComputeSet, ComputeSetId, Graph};
+
+type Part = Box<dyn Fn(&Graph, &mut ComputeSet) -> Result<()> + Send + Sync>;
+
+/// How to fill a compute set. It may use only built-in codelets, and only tensors that are
+/// mapped already. Its op must have checked that what it writes is writable.
+pub struct Recipe {
+    name: String,
+    parts: Vec<Part>,
+    least_vertices: usize,
+}
+
+impl Recipe {
+    /// A recipe for no vertices yet.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), parts: Vec::new(), least_vertices: 0 }
+    }
+
+    /// Adds a function that makes at least so many vertices, and at least one. It may be called
+    /// more than once.
+    pub fn add(
+        &mut self,
+        least_vertices: usize,
+        part: impl Fn(&Graph, &mut ComputeSet) -> Result<()> + Send + Sync + 'static,
+    ) {
+        self.least_vertices += least_vertices.max(1);
+        self.parts.push(Box::new(part));
+    }
+}
+
+impl fmt::Debug for Recipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recipe").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// A compute set in a graph.
+#[derive(Debug)]
+pub(crate) struct Slot {
+    source: Source,
+    made: OnceLock<ComputeSet>,
+}
+
+#[derive(Debug)]
+enum Source {
+    Given,
+    Recipe(Recipe, Option<Span>),
+    /// The vertices of another set, on other tensors.
+    Twin(ComputeSetId, Arc<Renaming>),
+}
+
+impl Graph {
+    /// As [`Graph::execute`], for a compute set that is not made yet.
+    #[doc(hidden)]
+    pub fn execute_recipe(&mut self, recipe: Recipe) -> Result<()> {
+        let name = recipe.name.clone();
+        let set = self.add_slot(Source::Recipe(recipe, self.origin.clone()), OnceLock::new())?;
+        self.named(&name, |graph| graph.push(&name, crate::Action::Execute(set)));
+        Ok(())
+    }
+
+    /// A compute set that was added. If it is a recipe, [`Graph::make_compute_set`] has succeeded.
+    #[doc(hidden)]
+    pub fn compute_set(&self, set: ComputeSetId) -> &ComputeSet {
+        let make = || self.make(set).expect("the recipe was followed once already");
+        self.slot(set).made.get_or_init(make)
+    }
+
+    /// A compute set, which is made now if need be, and kept only if asked.
+    #[doc(hidden)]
+    pub fn make_compute_set(&self, set: ComputeSetId, keep: bool) -> Result<Cow<'_, ComputeSet>> {
+        let slot = &self.slot(set).made;
+        if let Some(made) = slot.get() {
+            return Ok(Cow::Borrowed(made));
+        }
+        let mut made = self.make(set)?;
+        if !keep {
+            return Ok(Cow::Owned(made));
+        }
+        made.seal();
+        Ok(Cow::Borrowed(slot.get_or_init(|| made)))
+    }
+
+    /// The compute set, if it was added whole, as all that have users' codelets are.
+    #[doc(hidden)]
+    pub fn given_compute_set(&self, set: ComputeSetId) -> Option<&ComputeSet> {
+        self.slot(set).made.get().filter(|_| matches!(self.slot(set).source, Source::Given))
+    }
+
+    /// A compute set with the same vertices, fields and constants, though perhaps on other tensors.
+    #[doc(hidden)]
+    pub fn vertices_of(&self, set: ComputeSetId) -> &ComputeSet {
+        match self.slot(set).source {
+            Source::Twin(original, _) => self.vertices_of(original),
+            _ => self.compute_set(set),
+        }
+    }
+
+    /// No more than the vertices in a compute set, and 0 only if it has none.
+    #[doc(hidden)]
+    pub fn least_vertices(&self, set: ComputeSetId) -> usize {
+        match &self.slot(set).source {
+            Source::Given => self.compute_set(set).vertices.len(),
+            Source::Recipe(recipe, _) => recipe.least_vertices,
+            Source::Twin(original, _) => self.least_vertices(*original),
+        }
+    }
+
+    pub(crate) fn add_given(&mut self, set: ComputeSet) -> Result<ComputeSetId> {
+        self.add_slot(Source::Given, set.into())
+    }
+
+    pub(crate) fn add_twin(&mut self, of: ComputeSetId, by: Arc<Renaming>) -> Result<ComputeSetId> {
+        self.add_slot(Source::Twin(of, by), OnceLock::new())
+    }
+
+    fn add_slot(&mut self, source: Source, made: OnceLock<ComputeSet>) -> Result<ComputeSetId> {
+        self.compute_sets.push(Slot { source, made });
+        let set = ComputeSetId(self.compute_sets.len() as u32 - 1);
+        self.count_vertices(self.least_vertices(set)).map(|()| set)
+    }
+
+    fn slot(&self, set: ComputeSetId) -> &Slot {
+        &self.compute_sets[set.0 as usize]
+    }
+
+    fn make(&self, set: ComputeSetId) -> Result<ComputeSet> {
+        match &self.slot(set).source {
+            Source::Given => unreachable!("a set that was given is made"),
+            Source::Recipe(recipe, origin) => {
+                let mut made = self.new_compute_set(&recipe.name);
+                let added = recipe.parts.iter().try_for_each(|part| part(self, &mut made));
+                added.map(|()| made).map_err(|error| error.at(origin.clone()))
+            }
+            Source::Twin(original, renaming) => {
+                Ok(self.make_compute_set(*original, false)?.into_owned().renamed(renaming))
+            }
+        }
+    }
+}

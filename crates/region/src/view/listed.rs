@@ -1,0 +1,69 @@
+//! Elements that are listed piece by piece.
+
+use crate::{Piece, TensorId};
+
+/// Runs end to end, each given as pieces of (place in the run, index).
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub struct Listed {
+    /// Where each run ends, in positions and in `pieces`.
+    ends: Vec<(i64, usize)>,
+    pieces: Vec<(TensorId, Piece)>,
+    /// Each tensor of `pieces` once.
+    tensors: Vec<TensorId>,
+}
+
+impl Listed {
+    /// Adds a run, whose pieces name each place from 0 up to their total once.
+    pub fn push(&mut self, run: impl IntoIterator<Item = (TensorId, Piece)>) {
+        let mut end = self.end();
+        for (tensor, piece) in run {
+            end += piece.count();
+            if !self.tensors.contains(&tensor) {
+                self.tensors.push(tensor);
+            }
+            self.pieces.push((tensor, piece));
+        }
+        self.ends.push((end, self.pieces.len()));
+    }
+
+    /// The number of elements.
+    pub(super) fn end(&self) -> i64 {
+        self.ends.last().map_or(0, |&(end, _)| end)
+    }
+
+    pub(super) fn tensors(&self) -> &[TensorId] {
+        &self.tensors
+    }
+
+    /// Takes each stretch of consecutive positions of `piece` through the runs that it crosses.
+    pub(super) fn map(&self, piece: Piece, emit: &mut dyn FnMut(TensorId, Piece)) {
+        let mut starts = piece.sorted_by(1);
+        let along =
+            starts.dims.iter().position(|dim| dim.step[1] == 1).map(|at| starts.dims.remove(at));
+        let (len, step) = along.map_or((1, 0), |dim| (dim.len, dim.step[0]));
+        starts.for_each(&mut |[label, position]| {
+            let first = self.ends.partition_point(|&(end, _)| end <= position);
+            let mut start = first.checked_sub(1).map_or((0, 0), |before| self.ends[before]);
+            for &end in &self.ends[first..] {
+                let skipped = position - start.0;
+                let relabelled = |part: &Piece| {
+                    part.map(|[place, index]| [place * step, index])
+                        .shifted(0, label - skipped * step)
+                };
+                for (tensor, piece) in &self.pieces[start.1..end.1] {
+                    if skipped <= 0 && end.0 <= position + len {
+                        emit(*tensor, relabelled(piece));
+                    } else {
+                        piece.clip(0, skipped..skipped + len, &mut |part| {
+                            emit(*tensor, relabelled(&part))
+                        });
+                    }
+                }
+                if end.0 >= position + len {
+                    break;
+                }
+                start = end;
+            }
+        });
+    }
+}
