@@ -54,3 +54,14 @@ fn the_statistics_are_those_of_the_distribution_on_any_number_of_threads() {
         assert!(inv_stds.iter().all(|ours| (ours - 0.5).abs() < tolerance / 5.0), "{inv_stds:?}");
     }
 }
+
+#[test]
+fn the_network_learns() {
+    let sandbox = sandbox();
+    sandbox.succeed("run examples/train.toml --out out.npz --deny-warnings");
+    let (shape, losses) = sandbox.saved("out.npz").get("stream_loss");
+    let mean = |losses: &[f64]| losses.iter().sum::<f64>() / losses.len() as f64;
+    assert_eq!(shape, [60]);
+    assert!(mean(&losses[55..]) < 0.1 * losses[0], "{losses:?}");
+    assert!(mean(&losses[45..]) < mean(&losses[5..20]), "{losses:?}");
+}

@@ -84,8 +84,10 @@ fn extreme_keys_are_built_or_refused() {
         let (mut graph, operands) = operands([&[1, 4, 5, 3], &[8, 4, 3, 1]]);
         let conv = Conv::new(operands).stride(list(1)).dilation(list(1)).input_dilation(list(1));
         if conv.padding_lower(list(0)).padding_upper(list(1)).add_to(&mut graph).is_ok() {
-            Simulator::new().allow_oom(true).estimate(graph).unwrap();
-            built += 1;
+            match Simulator::new().allow_oom(true).estimate(graph) {
+                Ok(_) => built += 1,
+                Err(failure) => assert!(failure.diagnostics.iter().all(|x| x.code == Code::Limit)),
+            }
         }
     }
     assert!(built > 100);

@@ -5,8 +5,8 @@ use ipusim_region::TensorId;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    Action, Array, Branches, ComputeSet, ComputeSetId, FunctionId, Graph, Program, Step, StepId,
-    Stream, StreamId, Tensor,
+    Action, Array, Branches, ComputeSet, ComputeSetId, FunctionId, Graph, Init, Program, Step,
+    StepId, Stream, StreamId, Tensor,
 };
 
 /// The most control steps and calls inside each other.
@@ -195,10 +195,7 @@ impl Graph {
     /// Gives an incoming stream its data: one entry that every copy gets, or with one more
     /// dimension an entry for each copy. A dimension of replicas may come before either.
     pub fn feed(&mut self, stream: &str, data: Array) -> Result<()> {
-        let Some(index) = self.stream_index(stream, true) else {
-            let known = self.streams.iter().filter(|stream| stream.incoming);
-            return Err(unknown_name("stream", stream, known.map(|stream| &*stream.name)));
-        };
+        let index = self.incoming(stream)?;
         let replicas = self.replica_dim().map(u64::from);
         let Stream { name, dtype, shape, .. } = &self.streams[index];
         if data.dtype() != *dtype {
@@ -226,6 +223,19 @@ impl Graph {
         };
         let stream = &mut self.streams[index];
         (stream.data, stream.per_replica, stream.entries) = (Some(data), per_replica, entries);
+        Ok(())
+    }
+
+    /// Gives an incoming stream values for when it is fed none. Random ones differ for each copy,
+    /// and for each replica.
+    pub fn init_stream(&mut self, stream: &str, init: Init) -> Result<()> {
+        if let Init::Values(data) = init {
+            return self.feed(stream, data);
+        }
+        let index = self.incoming(stream)?;
+        let stream = &mut self.streams[index];
+        init.check(stream.dtype, &stream.shape, None)?;
+        stream.init = Some(init);
         Ok(())
     }
 
@@ -282,6 +292,12 @@ impl Graph {
         Ok(())
     }
 
+    fn incoming(&self, name: &str) -> Result<usize> {
+        let known =
+            self.streams.iter().filter(|stream| stream.incoming).map(|stream| &*stream.name);
+        self.stream_index(name, true).ok_or_else(|| unknown_name("stream", name, known))
+    }
+
     fn stream_index(&self, name: &str, incoming: bool) -> Option<usize> {
         self.streams.iter().position(|stream| stream.name == name && stream.incoming == incoming)
     }
@@ -296,6 +312,7 @@ impl Graph {
                 dtype,
                 shape,
                 data: None,
+                init: None,
                 per_replica: false,
                 entries: None,
             });

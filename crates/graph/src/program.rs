@@ -6,7 +6,7 @@ use ipusim_diagnostic::Span;
 use ipusim_region::Renaming;
 use ipusim_vertex::DType;
 
-use crate::{Array, ComputeSetId, Tensor};
+use crate::{Array, ComputeSetId, Init, Tensor};
 
 /// A program that is built once and can be called from many places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,6 +43,8 @@ pub struct Stream {
     pub shape: Vec<u64>,
     /// What an incoming stream delivers.
     pub data: Option<Array>,
+    /// What it delivers if it has no data. Random values are drawn afresh for each copy.
+    pub init: Option<Init>,
     /// Whether the data has a leading dimension of replicas.
     pub per_replica: bool,
     /// The number of copies that the data lasts for, unless every copy gets the same.

@@ -57,6 +57,7 @@ impl KeyDescription {
         let form = match form {
             Form::Param(kind) => form_of(kind),
             Form::Steps => "list of steps".to_owned(),
+            Form::Init => "initial values".to_owned(),
             Form::Cases => "list of { value, body }".to_owned(),
         };
         Self { name, form, required, doc, keys: keys.collect() }

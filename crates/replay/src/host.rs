@@ -6,6 +6,7 @@ use ipusim_machine::Bytes;
 use ipusim_vertex::{DType, Elements};
 
 use crate::Replay;
+use crate::initial::{generate, random_stream};
 
 /// The host memory that is still to be had.
 #[derive(Clone, Copy)]
@@ -60,11 +61,25 @@ impl Replay<'_> {
     pub(crate) fn stream_in(&mut self, replica: u32, id: StreamId, to: &Tensor) -> Result<()> {
         let stream = &self.schedule.graph().streams()[id.0 as usize];
         let name = &stream.name;
-        let Some(data) = &stream.data else {
-            return Err(diagnostic!(BadValue, "the stream `{name}` has no data")
-                .with_help(format!("pass `--input {name}=FILE.npy`")));
-        };
+        let replicas = self.replicas.len() as u64;
         let taken = &mut self.replicas[replica as usize].stream_entries[id.0 as usize];
+        let Some(data) = &stream.data else {
+            let init = stream.init.as_ref().ok_or_else(|| {
+                diagnostic!(BadValue, "the stream `{name}` has no data").with_help(format!(
+                    "pass `--input {name}=FILE.npy`, or give the step an `init`"
+                ))
+            })?;
+            let draw = *taken * replicas + u64::from(replica);
+            *taken += 1;
+            let values = generate(
+                init,
+                to.dtype(),
+                0..to.len(),
+                random_stream(self.options.seed, name, draw),
+            );
+            self.arena.write(replica, to, values.as_vector().as_bytes());
+            return Ok(());
+        };
         if stream.entries == Some(*taken) {
             return Err(diagnostic!(
                 BadValue,

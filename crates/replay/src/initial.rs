@@ -65,7 +65,7 @@ pub(crate) fn place(schedule: &Schedule, arena: &mut Arena, seed: u64) {
 }
 
 /// Keyed by the tensor's name, so that adding a tensor leaves the values of the others alone.
-fn random_stream(seed: u64, name: &str, chunk: u64) -> impl FnOnce() -> ChaCha8Rng {
+pub(crate) fn random_stream(seed: u64, name: &str, chunk: u64) -> impl FnOnce() -> ChaCha8Rng {
     move || {
         // FNV-1a, which unlike a hash map's hasher will never change.
         let name = name.bytes().fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
@@ -80,7 +80,7 @@ fn random_stream(seed: u64, name: &str, chunk: u64) -> impl FnOnce() -> ChaCha8R
     }
 }
 
-fn generate(
+pub(crate) fn generate(
     init: &Init,
     dtype: DType,
     indices: std::ops::Range<u64>,

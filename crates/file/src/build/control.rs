@@ -65,7 +65,10 @@ impl<'a> Builder<'a> {
             }
             Action::StreamIn => {
                 let (stream, to) = self.stream(step, "out")?;
-                self.build(step, |graph| graph.stream_in(stream, &to))
+                self.build(step, |graph| graph.stream_in(stream, &to))?;
+                let Some(node) = step.table.node.get("init") else { return Ok(()) };
+                let init = self.read_init(&to, node)?;
+                node.check(self.graph.init_stream(stream, init))
             }
             Action::StreamOut => {
                 let (stream, from) = self.stream(step, "in")?;

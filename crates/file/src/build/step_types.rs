@@ -11,6 +11,8 @@ pub enum Form {
     Steps,
     /// A list of tables, each with a whole number `value` and a list of steps `body`.
     Cases,
+    /// Values, as a tensor's `init` gives them.
+    Init,
 }
 
 /// One key of a step.
@@ -107,6 +109,7 @@ fn control_steps() -> [StepType; 11] {
         step("stream_in", Action::StreamIn, "Copies from the host. The data is the `--input` of the stream's name.", &[
             need("out", view, "The elements to write."),
             stream,
+            may("init", Form::Init, "The data if there is no `--input`. Random values are drawn afresh each time."),
         ]),
         step("stream_out", Action::StreamOut, "Copies to the host. The data is saved as `stream_NAME`.", &[
             need("in", view, "The elements to read."),

@@ -63,15 +63,26 @@ impl<'a> Builder<'a> {
     }
 
     fn init(&mut self, name: &'a str, tensor: &Tensor, node: &'a Node) -> Read<()> {
+        if let Data::Table(entries) = &node.data
+            && let [Entry { key, value, .. }] = &entries[..]
+            && &**key == "file"
+        {
+            self.init_files.push((name, value));
+            return value.text("a path").map(drop);
+        }
+        let init = self.read_init(tensor, node)?;
+        node.check(self.graph.init(tensor, init))
+    }
+
+    /// Any form of `init` but a file.
+    pub(super) fn read_init(&self, tensor: &Tensor, node: &Node) -> Read<Init> {
         let scope = self.names.scope();
-        let init = match &node.data {
-            Data::Text(text) if text.trim().eq_ignore_ascii_case("iota") => Init::Iota,
+        match &node.data {
+            Data::Text(text) if text.trim().eq_ignore_ascii_case("iota") => Ok(Init::Iota),
             Data::Text(text) if scope.is_view(node) && nearest(text, ["iota"]).is_some() => {
-                return Err(node.blame(unknown_name("`init`", text, ["iota"])));
+                Err(node.blame(unknown_name("`init`", text, ["iota"])))
             }
-            Data::List(_) => {
-                return Err(node.expected("a number, \"iota\" or `{ values = [...] }`"));
-            }
+            Data::List(_) => Err(node.expected("a number, \"iota\" or `{ values = [...] }`")),
             Data::Table(entries) => {
                 node.table("`init`", &INIT_FORMS, |_| Ok(()))?;
                 let [Entry { key, value, .. }] = &entries[..] else {
@@ -83,18 +94,17 @@ impl<'a> Builder<'a> {
                     _ => Err(value.blame(diagnostic!(BadValue, "`{key}` takes two numbers"))),
                 };
                 match &**key {
-                    "values" => Init::Values(read_values(value, tensor, &self.graph, &scope)?),
-                    "uniform" => pair().map(|(low, high)| Init::Uniform(low, high))?,
-                    "normal" => pair().map(|(mean, deviation)| Init::Normal(mean, deviation))?,
+                    "values" => read_values(value, tensor, &self.graph, &scope).map(Init::Values),
+                    "uniform" => pair().map(|(low, high)| Init::Uniform(low, high)),
+                    "normal" => pair().map(|(mean, deviation)| Init::Normal(mean, deviation)),
                     _ => {
-                        self.init_files.push((name, value));
-                        return value.text("a path").map(drop);
+                        Err(node
+                            .blame(diagnostic!(BadValue, "a stream's file is given by `--input`")))
                     }
                 }
             }
-            _ => Init::Fill(scope.read(node, Ok)?.float()),
-        };
-        node.check(self.graph.init(tensor, init))
+            _ => Ok(Init::Fill(scope.read(node, Ok)?.float())),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use ipusim_diagnostic::Result;
 use ipusim_graph::{Graph, Tensor};
 
 use super::Activations;
+use crate::map::{lay_out, without_repeats};
 use crate::operands::apart_from;
 use crate::params::params;
 use crate::{Map, Op, Out};
@@ -55,15 +56,20 @@ fn apply(graph: &mut Graph, inputs: &[Tensor], steps: &[Application], out: &Out)
         .enumerate()
         .map(|(step, (name, ..))| acts.per_channel(&inputs[step + 1], name, step + 1));
     let mut operands = operands.collect::<Result<Vec<_>>>()?;
-    for later in &mut operands[1..] {
-        *later = out.existing().map_or(Ok(later.clone()), |out| apart_from(graph, later, out))?;
+    let (dtype, shape) = (acts.0.dtype(), acts.0.shape());
+    let out = lay_out(graph, &[without_repeats(acts.0)?], out, dtype, shape)?;
+    for (step, operand) in operands.iter_mut().enumerate() {
+        if !graph.is_mapped(operand) {
+            graph.offer_layout(operand, &graph.broadcast_layout(&out, 1, dtype));
+        }
+        if step > 0 {
+            *operand = apart_from(graph, operand, &out)?;
+        }
     }
-    let (mut value, mut out) = (inputs[0].clone(), out.clone());
+    let mut value = inputs[0].clone();
     for (operand, (_, step, operator)) in operands.into_iter().zip(steps) {
-        value = graph.named(step, |graph| {
-            Map::new([value, operand], format!("_1 {operator} _2")).out(out).build(graph)
-        })?;
-        out = Out::from(&value);
+        let map = Map::new([value, operand], format!("_1 {operator} _2")).out(&out);
+        value = graph.named(step, |graph| map.build(graph))?;
     }
     Ok(value)
 }
