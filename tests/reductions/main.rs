@@ -8,6 +8,7 @@ mod support;
 mod norms;
 mod random_reductions;
 mod replicas;
+mod rows;
 mod rules;
 
 use ipusim::{DType, Graph, Report, Simulator, Tensor};

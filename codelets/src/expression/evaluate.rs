@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use ipusim_vertex::{DType, Rounding, Vector, VectorMut, f16};
+use ipusim_vertex::{DType, Fault, Rounding, Vector, VectorMut, f16};
 
 use super::{Action, Expression, Operator, Step, math};
 use crate::block::{BLOCK, Wide, blocks};
@@ -57,7 +57,7 @@ impl Expression {
         operand: &dyn Fn(usize) -> Operand<'a>,
         mut out: VectorMut,
         rounding: &mut Rounding,
-    ) {
+    ) -> Result<(), Fault> {
         let total = out.len();
         with_registers(self.depth, |registers| {
             for range in blocks(total, BLOCK) {
@@ -66,25 +66,67 @@ impl Expression {
                     if let Action::Apply(operator, _) = step.action {
                         waiting -= operator.arity();
                     }
-                    let registers = &mut registers[waiting..];
+                    let (below, registers) = registers.split_at_mut(waiting);
                     waiting += 1;
-                    if let Action::Operand(index) = step.action {
-                        load(operand(index), total, range.clone(), registers);
-                        continue;
+                    match step.action {
+                        Action::Operand(index) => {
+                            load(operand(index), total, range.clone(), registers)
+                        }
+                        Action::Recall(place) if is_integer(step.dtype) => registers[0].integers
+                            [..len]
+                            .copy_from_slice(&below[place].integers[..len]),
+                        Action::Recall(place) => {
+                            registers[0].floats[..len].copy_from_slice(&below[place].floats[..len])
+                        }
+                        _ => {
+                            check(step, registers, len)?;
+                            execute(step, registers, len)
+                        }
                     }
-                    execute(step, registers, len);
                     // Storing rounds the last.
                     if needs_rounding(step) && index + 1 < self.steps.len() {
                         rounding.round_in_place(&mut registers[0].floats[..len]);
                     }
                 }
+                let result = &registers[waiting - 1];
                 if is_integer(self.dtype()) {
-                    Wide::store(&registers[0].integers[..len], out.part(range), rounding);
+                    Wide::store(&result.integers[..len], out.part(range), rounding);
                 } else {
-                    Wide::store(&registers[0].floats[..len], out.part(range), rounding);
+                    Wide::store(&result.floats[..len], out.part(range), rounding);
                 }
             }
-        });
+            Ok(())
+        })
+    }
+}
+
+/// Refuses a checked step whose arguments, in the first registers, give a result that does not fit.
+fn check(step: Step, registers: &[Register], len: usize) -> Result<(), Fault> {
+    let (Action::Apply(operator, from), true) =
+        (step.action, step.checked && is_integer(step.dtype))
+    else {
+        return Ok(());
+    };
+    // f64 is exact well past the range of every integer type.
+    let exact = |index: usize| {
+        let [x, y] = [0, 1].map(|register| registers[register].integers[index] as f64);
+        match operator {
+            Operator::Cast(_) if !is_integer(from) => f64::from(registers[0].floats[index]).trunc(),
+            Operator::Cast(_) => x,
+            Operator::Neg => -x,
+            Operator::Abs => x.abs(),
+            Operator::Square => x * x,
+            Operator::Add => x + y,
+            Operator::Sub => x - y,
+            Operator::Mul => x * y,
+            Operator::Div if y != 0.0 => (x / y).trunc(),
+            Operator::Pow if y > 0.0 => libm::pow(x, y).round(),
+            _ => 0.0,
+        }
+    };
+    match (0..len).map(exact).find(|&value| !step.dtype.accepts(value)) {
+        Some(value) => Err(Fault::Unsupported(format!("{value} does not fit {}", step.dtype))),
+        None => Ok(()),
     }
 }
 
@@ -111,7 +153,7 @@ pub(super) fn constant(steps: &[Step]) -> f64 {
 fn needs_rounding(step: Step) -> bool {
     step.dtype == DType::F16
         && match step.action {
-            Action::Operand(_) => false,
+            Action::Operand(_) | Action::Recall(_) => false,
             Action::Constant(value) => value.abs() > f16::MAX.into(),
             Action::Apply(operator, _) => !operator.is_exact(),
         }
@@ -122,7 +164,7 @@ fn execute(step: Step, registers: &mut [Register], len: usize) {
     let [x, y, z, ..] = registers else { unreachable!("two registers are spare") };
     let (floats, integers) = (&mut x.floats[..len], &mut x.integers[..len]);
     match step.action {
-        Action::Operand(_) => unreachable!("operands are loaded"),
+        Action::Operand(_) | Action::Recall(_) => unreachable!("these are loaded"),
         Action::Constant(value) if is_integer(step.dtype) => integers.fill(value as i64),
         Action::Constant(value) => floats.fill(value as f32),
         Action::Apply(operator, from) if is_integer(from) => {

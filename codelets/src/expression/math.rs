@@ -47,6 +47,8 @@ pub(super) fn on_floats(operator: Operator, x: &mut [f32], y: &[f32], z: &[f32])
         Sigmoid => each!(x => sigmoid(x)),
         Erf => one_by_one(x, libm::erff),
         Gelu => each!(x => gelu(x)),
+        GeluErf => each!(x => x * normal_cdf(x)),
+        Softplus => one_by_one(x, |x| max(x, 0.0) + libm::log1pf(exp(-x.abs()))),
         Relu => each!(x => max(x, 0.0)),
         Sin => one_by_one(x, libm::sinf),
         Cos => one_by_one(x, libm::cosf),
@@ -55,6 +57,7 @@ pub(super) fn on_floats(operator: Operator, x: &mut [f32], y: &[f32], z: &[f32])
         Round => each!(x => x.round()),
         RoundEven => each!(x => x.round_ties_even()),
         IsFinite => each!(x => truth(x.is_finite())),
+        InfPastF16 => each!(x => if x.abs() >= 65_520.0 { x * f32::INFINITY } else { x }),
         Add => each!(x, y => x + y),
         Sub => each!(x, y => x - y),
         Mul | And => each!(x, y => x * y),
@@ -66,6 +69,9 @@ pub(super) fn on_floats(operator: Operator, x: &mut [f32], y: &[f32], z: &[f32])
         Atan2 => pair_by_pair(x, y, libm::atan2f),
         VarianceToInvStdDev => each!(x, y => 1.0 / (x + y).sqrt()),
         InvStdDevToVariance => each!(x, y => 1.0 / (x * x) - y),
+        ReluGrad => each!(x, y => if y > 0.0 { x } else { 0.0 }),
+        SigmoidGrad => each!(x, y => x * (y * (1.0 - y))),
+        TanhGrad => each!(x, y => x * ((1.0 - y) * (1.0 + y))),
         Eq => each!(x, y => truth(x == y)),
         Ne => each!(x, y => truth(x != y)),
         Lt => each!(x, y => truth(x < y)),
@@ -75,7 +81,7 @@ pub(super) fn on_floats(operator: Operator, x: &mut [f32], y: &[f32], z: &[f32])
         Clamp => each!(x, y, z => min(max(x, y), z)),
         Select => each!(x, y, z => if x != 0.0 { y } else { z }),
         Cast(ipusim_vertex::DType::Bool) => each!(x => truth(x != 0.0)),
-        Cast(_) => {}
+        Cast(_) | Checked => {}
     }
 }
 
@@ -107,7 +113,7 @@ pub(super) fn on_integers(operator: Operator, x: &mut [i64], y: &[i64], z: &[i64
         Clamp => each!(x, y, z => x.max(y).min(z)),
         Select => each!(x, y, z => if x != 0 { y } else { z }),
         Cast(ipusim_vertex::DType::Bool) => one_by_one(x, |x| (x != 0).into()),
-        Cast(_) => {}
+        Cast(_) | Checked => {}
         _ => unreachable!("`{}` was checked not to be given integers", operator.name()),
     }
 }
@@ -175,9 +181,41 @@ fn gelu(x: f32) -> f32 {
     x * sigmoid(TWICE_ROOT_TWO_OVER_PI * x * (1.0 + 0.044715 * x * x))
 }
 
+/// (1 + erf(x / √2)) / 2, without a branch. erfc z is t exp(p(t) − z²) with t = 2 / (2 + z), where p
+/// is a Chebyshev fit, so the lower tail keeps its precision.
+#[inline(always)]
+fn normal_cdf(x: f32) -> f32 {
+    const FIT: [f32; 10] = [
+        0.159_103_13,
+        -0.757_416_9,
+        1.335_334_4,
+        -0.931_416_45,
+        0.111_748_44,
+        -0.099_208_16,
+        0.068_157_904,
+        0.379_770_64,
+        0.999_412_24,
+        -1.265_485_3,
+    ];
+    let t = 2.0 / (2.0 + x.abs() * std::f32::consts::FRAC_1_SQRT_2);
+    let fitted = FIT.iter().fold(0.0, |sum, term| sum * t + term);
+    let tail = 0.5 * t * exp(fitted - 0.5 * x * x);
+    if x < 0.0 { tail } else { 1.0 - tail }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_normal_distribution_keeps_its_precision_in_the_tail() {
+        for x in (-9_000..9_000).map(|i| i as f32 / 1000.0) {
+            let wanted = libm::erfc(-f64::from(x) / std::f64::consts::SQRT_2) / 2.0;
+            let error = (f64::from(normal_cdf(x)) / wanted - 1.0).abs();
+            assert!(error < 2e-7 * f64::from(3.0 + x * x), "{x}: {error}");
+        }
+        assert_eq!([f32::NEG_INFINITY, f32::INFINITY].map(normal_cdf), [0.0, 1.0]);
+    }
 
     #[test]
     fn exp_is_within_two_units_in_the_last_place_over_the_whole_range() {

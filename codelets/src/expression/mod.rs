@@ -4,7 +4,8 @@
 //! the operators `+ - * / % == != < <= > >= && || !`, the functions of [`Operator`], and casts such
 //! as `f32(_1)`. An operator's arguments have one type, and a number takes its neighbour's. Each
 //! result is rounded to its type, as on the device. Parts with no operand are worked out once, when
-//! the expression is compiled.
+//! the expression is compiled. It may start with names for parts that it uses more than once, as in
+//! `t = _1 + _2; t * sigmoid(t)`.
 //!
 //! ```
 //! use ipusim_codelets::expression::Expression;
@@ -53,6 +54,8 @@ pub struct Expression {
 pub(crate) struct Step {
     pub action: Action,
     pub dtype: DType,
+    /// Whether an integer result that does not fit `dtype` is a fault.
+    pub checked: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +63,8 @@ pub(crate) enum Action {
     /// Counted from 0.
     Operand(usize),
     Constant(f64),
+    /// A named part. Those stay at the bottom of the stack, and this is its place there.
+    Recall(usize),
     /// With the type of its arguments, a condition aside.
     Apply(Operator, DType),
 }
@@ -82,7 +87,7 @@ impl Expression {
         for step in &steps {
             match step.action {
                 Action::Operand(index) => used[index] = true,
-                Action::Constant(_) => {}
+                Action::Constant(_) | Action::Recall(_) => {}
                 Action::Apply(operator, _) => waiting -= operator.arity(),
             }
             waiting += 1;

@@ -92,6 +92,8 @@ operators! {
     Sigmoid "sigmoid" 1 Floats "1 / (1 + e⁻ˣ).";
     Erf "erf" 1 Floats "the error function.";
     Gelu "gelu" 1 Floats "x (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2, as in PopLibs.";
+    GeluErf "gelu_erf" 1 Floats "x (1 + erf(x / √2)) / 2.";
+    Softplus "softplus" 1 Floats "log(1 + eˣ), without overflow.";
     Relu "relu" 1 Numbers "max(x, 0).";
     Sin "sin" 1 Floats "the sine.";
     Cos "cos" 1 Floats "the cosine.";
@@ -100,6 +102,8 @@ operators! {
     Round "round" 1 Floats "to the nearest whole number, halves away from zero, as in PopLibs.";
     RoundEven "round_even" 1 Floats "to the nearest whole number, halves to even, as in NumPy.";
     IsFinite "is_finite" 1 Floats "whether it is neither infinite nor NaN.";
+    InfPastF16 "inf_past_f16" 1 Floats "x, or an infinity if x would round past f16's range.";
+    Checked "checked" 1 Numbers "x, but if its last operator's integer result does not fit, the run stops.";
     Add "+" 2 Numbers "the sum.";
     Sub "-" 2 Numbers "the difference.";
     Mul "*" 2 Numbers "the product.";
@@ -111,6 +115,9 @@ operators! {
     Atan2 "atan2" 2 Floats "the angle of the point (y, x), given y first.";
     VarianceToInvStdDev "variance_to_inv_std_dev" 2 Floats "1 / √(x + y), rounded once.";
     InvStdDevToVariance "inv_std_dev_to_variance" 2 Floats "1 / x² − y, rounded once.";
+    ReluGrad "relu_grad" 2 Floats "the gradient of `relu`, from that of its result and the result.";
+    SigmoidGrad "sigmoid_grad" 2 Floats "likewise for `sigmoid`, rounded once.";
+    TanhGrad "tanh_grad" 2 Floats "likewise for `tanh`, rounded once.";
     Eq "==" 2 Any "equal.";
     Ne "!=" 2 Any "not equal.";
     Lt "<" 2 Any "less.";

@@ -17,6 +17,8 @@ pub(super) enum Term {
     Operand(usize),
     Number(f64),
     Boolean(bool),
+    /// A named part, counted from 0.
+    Named(usize),
     Apply(Operator),
 }
 
@@ -39,7 +41,15 @@ impl Syntax<'_> {
 }
 
 pub(super) fn parse(text: &str) -> Result<Syntax<'_>> {
-    let mut parser = Parser { syntax: Syntax { text, terms: Vec::new() }, rest: text, nesting: 0 };
+    let syntax = Syntax { text, terms: Vec::new() };
+    let mut parser = Parser { syntax, rest: text, nesting: 0, names: Vec::new() };
+    while let Some(name) = parser.definition() {
+        parser.infix(0)?;
+        if !parser.eat(";") {
+            return Err(parser.expected("`;`"));
+        }
+        parser.names.push(name);
+    }
     parser.infix(0)?;
     if !parser.rest.is_empty() {
         return Err(parser.expected("an operator"));
@@ -51,6 +61,7 @@ struct Parser<'a> {
     syntax: Syntax<'a>,
     rest: &'a str,
     nesting: usize,
+    names: Vec<&'a str>,
 }
 
 impl<'a> Parser<'a> {
@@ -70,6 +81,18 @@ impl<'a> Parser<'a> {
         let found = self.rest.chars().next().map(|c| format!(" but found `{}`", c.escape_debug()));
         let error = diagnostic!(Syntax, "expected {what}{}", found.unwrap_or_default());
         self.syntax.place(at, error)
+    }
+
+    /// Takes `name =`, if that comes next.
+    fn definition(&mut self) -> Option<&'a str> {
+        self.here();
+        let len = self.rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')?;
+        let (name, rest) = self.rest.split_at(len);
+        let rest = rest.trim_start().strip_prefix('=').filter(|rest| !rest.starts_with('='))?;
+        name.starts_with(char::is_alphabetic).then(|| {
+            self.rest = rest;
+            name
+        })
     }
 
     /// An expression whose operators are of level `loosest` or tighter.
@@ -142,6 +165,9 @@ impl<'a> Parser<'a> {
         }
         if let Some(Ok(number)) = word.strip_prefix('_').map(str::parse) {
             return Ok(Term::Operand(number));
+        }
+        if let Some(place) = self.names.iter().rposition(|&name| name == word) {
+            return Ok(Term::Named(place));
         }
         Ok(match word.to_ascii_lowercase().as_str() {
             "true" => Term::Boolean(true),

@@ -1,18 +1,22 @@
 use ipusim_diagnostic::Code;
 use ipusim_vertex::DType::{Bool, F16, F32, I8, I32, U32};
-use ipusim_vertex::{Elements, Rounding};
+use ipusim_vertex::{Elements, Fault, Rounding};
 
 use super::*;
 use crate::testing::{Random, assert_near, elements, epsilon};
 
-fn evaluate(text: &str, operands: &[Elements]) -> Vec<f64> {
+fn try_evaluate(text: &str, operands: &[Elements]) -> Result<Vec<f64>, Fault> {
     let types: Vec<_> = operands.iter().map(|operand| operand.as_vector().dtype()).collect();
     let expression = Expression::compile(text, &types, None).unwrap();
     let len = operands.first().map_or(1, |operand| operand.as_vector().len());
     let mut out = Elements::zeros(expression.dtype(), len);
     let operand = |i: usize| Operand { elements: operands[i].as_vector(), repeat: Repeat::Whole };
-    expression.evaluate(&operand, out.as_vector_mut(), &mut Rounding::default());
-    out.as_vector().to_f64()
+    expression.evaluate(&operand, out.as_vector_mut(), &mut Rounding::default())?;
+    Ok(out.as_vector().to_f64())
+}
+
+fn evaluate(text: &str, operands: &[Elements]) -> Vec<f64> {
+    try_evaluate(text, operands).unwrap()
 }
 
 fn one(text: &str, dtype: DType, value: f64) -> f64 {
@@ -51,6 +55,8 @@ fn in_f64(operator: Operator, [x, y, z]: [f64; 3]) -> f64 {
             let root = std::f64::consts::FRAC_2_PI.sqrt();
             0.5 * x * (1.0 + (root * (x + 0.044715 * x.powi(3))).tanh())
         }
+        GeluErf => 0.5 * x * (1.0 + erf(x / std::f64::consts::SQRT_2)),
+        Softplus => x.exp().ln_1p(),
         Relu => x.max(0.0),
         Sin => x.sin(),
         Cos => x.cos(),
@@ -80,7 +86,10 @@ fn in_f64(operator: Operator, [x, y, z]: [f64; 3]) -> f64 {
         Or => (x != 0.0 || y != 0.0).into(),
         Clamp => x.max(y).min(z),
         Select => [z, y][usize::from(x > 0.0)],
-        Cast(_) => x,
+        ReluGrad => x * f64::from(y > 0.0),
+        SigmoidGrad => x * (y - y * y),
+        TanhGrad => x * (1.0 - y * y),
+        Cast(_) | Checked | InfPastF16 => x,
     }
 }
 
@@ -135,6 +144,8 @@ fn each_operator_rounds_to_its_type() {
     assert_eq!(one("_1 + 1 + 1", F16, 2048.0), 2048.0);
     assert_eq!(one("f16(f32(_1) + 1 + 1)", F16, 2048.0), 2050.0);
     assert_eq!(one("_1 * 2 / 2", F16, 60000.0), 32752.0);
+    let ieee = [65519.0, -65520.0].map(|x| one("f16(inf_past_f16(_1))", F32, x));
+    assert_eq!(ieee, [65504.0, f64::NEG_INFINITY]);
     assert_eq!(one("_1 == 0.1", F16, 0.1), 1.0);
     assert_eq!(one("(_1 + 100) / 2", I8, 100.0), -28.0);
     assert_eq!(one("_1 + 2", I32, 16_777_217.0), 16_777_219.0);
@@ -156,6 +167,34 @@ fn casts_convert_as_the_cast_codelet_does() {
     assert_eq!([-1.9, 300.0, f64::NAN].map(|x| one("i8(_1)", F32, x)), [-1.0, 127.0, 0.0]);
     assert_eq!([one("u8(_1)", I32, -1.0), one("bool(_1)", I32, 256.0)], [255.0, 1.0]);
     assert_eq!([one("i32(_1) + 1", Bool, 1.0), one("f32(bool(_1))", F16, -0.5)], [2.0, 1.0]);
+}
+
+#[test]
+fn a_named_part_is_worked_out_once() {
+    let text = "t = _1 + 1; big = t > 2; t = t * t; select(big, t, -t) + t";
+    assert_eq!([F32, F16, I32].map(|dtype| one(text, dtype, 2.0)), [18.0; 3]);
+    assert_eq!(one("two = 2; _1 == two", F16, 2.0), 1.0);
+    assert_eq!(one("t = _1 + 1; t + 1", F16, 2048.0), 2048.0);
+    let steps = Expression::compile(text, &[F32], None).unwrap().steps().to_vec();
+    assert_eq!(steps.iter().filter(|step| step.action == Action::Operand(0)).count(), 1);
+}
+
+#[test]
+fn a_checked_result_must_fit() {
+    let cases = [
+        ("checked(_1 + 1)", I32, 2_147_483_646.0, 2_147_483_647.0),
+        ("checked((_1 + 0) * _1) / 2", I32, 46_340.0, 46_341.0),
+        ("checked(pow(_1, 31))", I32, -2.0, 65_536.0),
+        ("checked(_1 / -1)", I32, -2_147_483_647.0, -2_147_483_648.0),
+        ("checked(i32(_1))", F32, -2_147_483_648.0, 2_147_483_648.0),
+        ("checked(i32(_1))", U32, 2_147_483_647.0, 2_147_483_648.0),
+        ("checked(-_1)", I8, 127.0, -128.0),
+    ];
+    for (text, dtype, fits, too_large) in cases {
+        assert_eq!(one(text, dtype, fits), one(&text.replace("checked", ""), dtype, fits));
+        let refused = try_evaluate(text, &[elements(dtype, &[too_large])]);
+        assert!(matches!(refused, Err(Fault::Unsupported(_))), "{text}");
+    }
 }
 
 #[test]
@@ -188,6 +227,8 @@ fn mistakes_name_their_place() {
             Code::Syntax,
             "character 4 of the expression: expected an operator but found `×`",
         ),
+        ("t = _1 t", Code::Syntax, "expected `;` but found `t`"),
+        ("t = t; t", Code::UnknownName, "`t` names nothing"),
         ("1.2.3", Code::Syntax, "`1.2.3` is not a number"),
         ("", Code::Syntax, "expected a number"),
     ];

@@ -22,16 +22,17 @@ struct Typed {
 pub(super) fn steps(syntax: &Syntax, operands: &[DType], fallback: DType) -> Result<Vec<Step>> {
     let (mut typed, mut waiting) = (Vec::new(), Vec::new());
     for &(term, at) in &syntax.terms {
-        let known = from_below(term, operands, &mut typed, &mut waiting);
+        let known = from_below(term, operands, fallback, &mut typed, &mut waiting);
         waiting.push(typed.len());
         typed.push(known.map_err(|error| syntax.place(at, error))?);
     }
     let mut steps = Vec::new();
     for (index, &(term, at)) in syntax.terms.iter().enumerate().rev() {
-        // Only the last term has had no chance to be given a type.
+        // Only the last term, and that of a named part, has had no chance to be given a type.
         let dtype = typed[index].dtype.unwrap_or(fallback);
         let action = from_above(term, index, dtype, &mut typed);
-        steps.push(Step { action: action.map_err(|error| syntax.place(at, error))?, dtype });
+        let action = action.map_err(|error| syntax.place(at, error))?;
+        steps.push(Step { action, dtype, checked: false });
     }
     Ok(simplified(steps.into_iter().rev()))
 }
@@ -39,6 +40,7 @@ pub(super) fn steps(syntax: &Syntax, operands: &[DType], fallback: DType) -> Res
 fn from_below(
     term: Term,
     operands: &[DType],
+    fallback: DType,
     typed: &mut [Typed],
     waiting: &mut Vec<usize>,
 ) -> Result<Typed> {
@@ -46,6 +48,7 @@ fn from_below(
     let operator = match term {
         Term::Number(_) => return leaf(None),
         Term::Boolean(_) => return leaf(Some(DType::Bool)),
+        Term::Named(place) => return leaf(Some(typed[waiting[place]].dtype.unwrap_or(fallback))),
         Term::Operand(number) if (1..=operands.len()).contains(&number) => {
             return leaf(Some(operands[number - 1]));
         }
@@ -80,6 +83,7 @@ fn from_below(
 fn from_above(term: Term, index: usize, dtype: DType, typed: &mut [Typed]) -> Result<Action> {
     let operator = match term {
         Term::Operand(number) => return Ok(Action::Operand(number - 1)),
+        Term::Named(place) => return Ok(Action::Recall(place)),
         Term::Boolean(value) => return Ok(Action::Constant(value.into())),
         Term::Number(value) if !dtype.accepts(value) => {
             return Err(diagnostic!(BadType, "{value} is not a value of {dtype}")
@@ -109,7 +113,8 @@ fn from_above(term: Term, index: usize, dtype: DType, typed: &mut [Typed]) -> Re
     Ok(Action::Apply(operator, argument_type))
 }
 
-/// Folds constants, rounds them to their types, and drops casts that change nothing.
+/// Folds constants, rounds them to their types, drops casts that change nothing, and turns each
+/// `checked` into a mark on the step before it.
 fn simplified(steps: impl Iterator<Item = Step>) -> Vec<Step> {
     let mut kept: Vec<Step> = Vec::new();
     for step in steps {
@@ -122,6 +127,9 @@ fn simplified(steps: impl Iterator<Item = Step>) -> Vec<Step> {
             kept.push(Step { action: Action::Constant(value), ..step });
         } else if operator == Operator::Cast(from) {
             kept.pop();
+        } else if operator == Operator::Checked {
+            kept.pop();
+            kept[last - 1].checked = true;
         }
     }
     for step in &mut kept {

@@ -143,7 +143,7 @@ impl Codelet for Map {
             }
             let ([out], rounding) = vertex.outputs([(OUT, region)]);
             let used = |index: usize| operands[index].expect("it is used");
-            self.expression.evaluate(&used, out, rounding);
+            self.expression.evaluate(&used, out, rounding)?;
         }
         Ok(())
     }
@@ -183,7 +183,7 @@ pub fn families() -> [Family; 2] {
                    each row).";
     let loops = "A single operator's loop(n) is PopLibs' figure for it, such as 3⌈n/4⌉ for an f16 \
                  sum, and PopLibs' formulas for `gelu`, a cast and the broadcast of a sum, \
-                 difference or product are followed too. The rest is derived: `erf`; other \
+                 difference or product are followed too. The rest is derived: `erf`, `gelu_erf` and `softplus`; other \
                  broadcasts, at 7 cycles a row, or 25 if it is not whole vectors; and longer \
                  expressions, at a cycle for each vector loaded or stored plus each operator's loop \
                  less its loads and stores.";

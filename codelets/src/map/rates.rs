@@ -74,6 +74,15 @@ pub(super) fn full(operator: Operator, dtype: DType, in_place: bool) -> Rate {
         Gelu => float(per(20, 2), per(10, 4)),
         // Derived: a reciprocal, an exponential and a polynomial of the fifth degree, in f32.
         Erf => float(per(8 + 8 + 12, 2), per(8 + 8 + 12 + 2, 2)),
+        // Derived: `erf`, with two products and a sum.
+        GeluErf => float(per(28 + 3, 2), per(30 + 3, 2)),
+        // Derived: `exp` and `log`, with a magnitude, a maximum and two sums.
+        Softplus => float(per(8 + 12 + 4, 2), per(6 + 4 + 4, 4)),
+        // Derived: a product that overflows just there, and one that undoes it.
+        InfPastF16 => per(4, vector),
+        ReluGrad | SigmoidGrad | TanhGrad => per(3, vector),
+        // The simulator's own check, which the device does not make.
+        Checked => per(0, 1),
 
         And | Or => per(5, 4),
         Eq | Ne | Lt | Le | Gt | Ge if dtype == DType::Bool => per(5, 4),

@@ -153,7 +153,7 @@ fn existing<'a>(graph: &Graph, out: &'a Out) -> Result<&'a Tensor> {
 }
 
 /// A dimension of `tensor`, counted from the end if it is negative.
-fn dimension(tensor: &Tensor, dim: i64) -> Result<usize> {
+pub(crate) fn dimension(tensor: &Tensor, dim: i64) -> Result<usize> {
     let rank = tensor.rank() as i64;
     if !(-rank..rank).contains(&dim) {
         return Err(diagnostic!(BadValue, "{tensor} has no dimension {dim}").in_key("dim"));

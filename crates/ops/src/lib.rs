@@ -4,6 +4,7 @@
 //! no cycle count of its own, and knows nothing of files.
 
 mod all_reduce;
+mod arg_reduce;
 mod cast;
 mod clip;
 mod conv;
@@ -17,9 +18,11 @@ mod params;
 mod reduce;
 mod regroup;
 mod scaled_add;
+mod softmax;
 mod spread;
 
 pub use all_reduce::AllReduce;
+pub use arg_reduce::{ArgMax, ArgMin};
 pub use cast::Cast;
 pub use clip::{Clip, ClipGrad};
 pub use conv::{
@@ -41,11 +44,14 @@ pub use params::{Key, Kind, Param, Value};
 pub use reduce::{Accumulate, Reduce, ReduceL1, ReduceL1Grad, ReduceMany};
 pub use regroup::{regroup, regroup_into};
 pub use scaled_add::ScaledAdd;
+pub use softmax::{LogSoftmax, Softmax};
 
 /// Every op, in order of name.
 pub fn registry() -> Vec<OpEntry> {
     let mut ops = vec![
         OpEntry::of::<AllReduce>(),
+        OpEntry::of::<ArgMax>(),
+        OpEntry::of::<ArgMin>(),
         OpEntry::of::<BatchNorm>(),
         OpEntry::of::<BatchNormGrad>(),
         OpEntry::of::<Cast>(),
@@ -66,6 +72,7 @@ pub fn registry() -> Vec<OpEntry> {
         OpEntry::of::<GroupNormGrad>(),
         OpEntry::of::<LayerNorm>(),
         OpEntry::of::<LayerNormGrad>(),
+        OpEntry::of::<LogSoftmax>(),
         OpEntry::of::<Map>(),
         OpEntry::of::<NormGradients>(),
         OpEntry::of::<NormParamGradients>(),
@@ -79,6 +86,7 @@ pub fn registry() -> Vec<OpEntry> {
         OpEntry::of::<ReduceMany>(),
         OpEntry::of::<ScaledAdd>(),
         OpEntry::of::<ScatterAdd>(),
+        OpEntry::of::<Softmax>(),
     ];
     ops.sort_by_key(|op| op.name);
     ops

@@ -199,6 +199,7 @@ impl Replay<'_> {
         let (vertex, origin) = describe(vertex);
         Err(match fault {
             Fault::IndexOutOfRange { .. } => diagnostic!(IndexOutOfRange, "{vertex}: {fault}"),
+            Fault::Unsupported(_) => diagnostic!(Unsupported, "{vertex}: {fault}"),
             _ => diagnostic!(CodeletFailed, "{vertex} failed: {fault}"),
         }
         .at(origin))

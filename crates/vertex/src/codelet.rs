@@ -82,6 +82,8 @@ pub enum Fault {
         /// The number of entries that it may pick from.
         len: u64,
     },
+    /// A value is valid, but the device cannot hold it.
+    Unsupported(String),
     /// Any other reason.
     Failed(String),
 }
@@ -90,7 +92,7 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::IndexOutOfRange { index, len } => write!(f, "index {index} is outside 0..{len}"),
-            Self::Failed(reason) => f.write_str(reason),
+            Self::Unsupported(reason) | Self::Failed(reason) => f.write_str(reason),
         }
     }
 }
