@@ -30,6 +30,7 @@ pub use ipusim_graph::{
     Tensor, VertexBuilder,
 };
 pub use ipusim_machine::{Bytes, Cycles, Machine, Setting};
+pub use ipusim_onnx::Options as OnnxOptions;
 pub use ipusim_ops as ops;
 pub use ipusim_region::{Slice, TileId};
 pub use ipusim_schedule::{ByKind, Memory, StepKind, StepTiming, Timing};
@@ -45,4 +46,21 @@ pub fn load_graph(path: impl AsRef<std::path::Path>) -> Result<Graph, Diagnostic
     let mut options = ipusim_file::LoadOptions::default();
     options.codelets = builtin_codelets();
     Ok(ipusim_file::GraphFile::open(path)?.build(&options, None)?.graph)
+}
+
+/// Builds the graph of an ONNX model. Its int64 outputs are i32, as on the device.
+///
+/// ```no_run
+/// use ipusim::{DType, OnnxOptions, Simulator, load_onnx};
+///
+/// let options = OnnxOptions::new().dim("batch", 4).precision(DType::F16).skip_values(true);
+/// let report = Simulator::new().estimate(load_onnx("resnet50.onnx", &options)?)?;
+/// println!("{} cycles", report.timing.total.0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn load_onnx(
+    path: impl AsRef<std::path::Path>,
+    options: &OnnxOptions,
+) -> Result<Graph, Diagnostics> {
+    Ok(ipusim_onnx::Model::open(path)?.build(options)?.graph)
 }

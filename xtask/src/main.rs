@@ -29,6 +29,22 @@ enum Chore {
     },
     /// Compares the statistics of two photographs with NumPy's.
     Photographs,
+    /// Runs ONNX's own test cases, and compares the verdicts with the checked-in list.
+    Conformance {
+        /// Rewrites that list, and the manual's table of ops.
+        #[arg(long)]
+        update: bool,
+    },
+    /// Compares MiniLM, ONNX's light networks and random models with onnxruntime.
+    Models {
+        /// Runs only these of `minilm`, `light` and `random_models`.
+        only: Vec<String>,
+    },
+    /// Compares ResNet-50 with onnxruntime, and gradients with PyTorch's, which it installs.
+    Pytorch {
+        /// Runs only these of `resnet` and `gradients`.
+        only: Vec<String>,
+    },
     /// Lints and type-checks the Python.
     LintPython,
 }
@@ -39,6 +55,11 @@ fn main() -> ExitCode {
         Chore::Vertices { dir } => validate::vertices::check(&dir),
         Chore::Bench { only } => python::run_script("bench.py", &only),
         Chore::Photographs => python::run_script("photographs.py", &[]),
+        Chore::Conformance { update } => {
+            python::run_script("conformance.py", update.then(|| "--update".to_owned()).as_slice())
+        }
+        Chore::Models { only } => python::run_script("models.py", &only),
+        Chore::Pytorch { only } => python::run_script_in(python::PYTORCH, "pytorch.py", &only),
         Chore::LintPython => python::lint(),
     };
     outcome

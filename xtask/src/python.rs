@@ -10,10 +10,17 @@ fn scripts() -> PathBuf {
     project::root().join("xtask/python")
 }
 
+/// A folder under `target/`, and the file that lists what is installed there.
+#[derive(Clone, Copy)]
+pub struct Environment(&'static str, &'static str);
+
+const USUAL: Environment = Environment("python", "requirements.txt");
+/// Apart from the usual one, as it takes gigabytes.
+pub const PYTORCH: Environment = Environment("pytorch", "requirements-pytorch.txt");
+
 /// The environment's interpreter, with the requirements installed.
-fn interpreter() -> Result<Command> {
-    let (home, requirements) =
-        (project::target().join("python"), scripts().join("requirements.txt"));
+fn interpreter(Environment(folder, list): Environment) -> Result<Command> {
+    let (home, requirements) = (project::target().join(folder), scripts().join(list));
     let (python, installed) = (home.join("bin/python"), home.join("requirements.txt"));
     if fs::read(&installed).ok()
         != Some(fs::read(&requirements).map_err(|error| error.to_string())?)
@@ -35,17 +42,25 @@ fn interpreter() -> Result<Command> {
 
 /// Runs a script, which finds the binary to use in `$IPUSIM`.
 pub fn run_script(name: &str, arguments: &[String]) -> Result<()> {
+    run_script_in(USUAL, name, arguments)
+}
+
+pub fn run_script_in(environment: Environment, name: &str, arguments: &[String]) -> Result<()> {
     let binary = std::path::absolute(project::ipusim()?).map_err(|error| error.to_string())?;
-    project::run(interpreter()?.env("IPUSIM", binary).arg(scripts().join(name)).args(arguments))
+    project::run(
+        interpreter(environment)?.env("IPUSIM", binary).arg(scripts().join(name)).args(arguments),
+    )
 }
 
 pub fn lint() -> Result<()> {
     let cache = project::target().join("mypy");
-    project::run(interpreter()?.args(["-m", "ruff", "check", "--no-cache", "."]))?;
+    project::run(interpreter(USUAL)?.args(["-m", "ruff", "check", "--no-cache", "."]))?;
     project::run(
-        interpreter()?.args(["-m", "ruff", "format", "--no-cache", "--check"]).arg(scripts()),
+        interpreter(USUAL)?.args(["-m", "ruff", "format", "--no-cache", "--check"]).arg(scripts()),
     )?;
     project::run(
-        interpreter()?.args(["-m", "mypy", "--strict", "--cache-dir"]).args([cache, scripts()]),
+        interpreter(USUAL)?
+            .args(["-m", "mypy", "--strict", "--cache-dir"])
+            .args([cache, scripts()]),
     )
 }

@@ -44,6 +44,19 @@ pub struct LoadOptions {
     pub skip_values: bool,
 }
 
+impl LoadOptions {
+    /// The machine for a graph that names none of its own.
+    pub fn machine_or_default(&self) -> Result<Machine, Diagnostics> {
+        let named = self.machine.as_ref().map(|name| find_machine(name, Path::new("")));
+        self.with_settings(named.transpose()?.unwrap_or_default())
+    }
+
+    fn with_settings(&self, mut machine: Machine) -> Result<Machine, Diagnostics> {
+        all(self.set.iter().map(|(key, value)| Ok(machine.set(key, value.as_str())?)))?;
+        Ok(machine)
+    }
+}
+
 /// A graph that was built from a file.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -77,11 +90,6 @@ impl GraphFile {
     /// Reads and parses a file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Diagnostics> {
         let path = path.as_ref();
-        if has_extension(path, "onnx") {
-            let error =
-                diagnostic!(Unsupported, "`{}`: ONNX models are not supported", path.display());
-            return Err(error.with_help("write the graph as a .toml or .json file").into());
-        }
         Ok(Self { path: path.to_owned(), root: parse(&read_text(path)?)? })
     }
 
@@ -142,9 +150,7 @@ impl GraphFile {
             (None, Some(node)) => machine_at(node, self.folder())?,
             (None, None) => Machine::default(),
         };
-        let mut machine = with_keys(machine, test.map_or(&[][..], |test| test.set))?;
-        all(options.set.iter().map(|(key, value)| Ok(machine.set(key, value.as_str())?)))?;
-        Ok(machine)
+        options.with_settings(with_keys(machine, test.map_or(&[][..], |test| test.set))?)
     }
 
     /// Builds the graph, or one of its `[[tests]]`. On failure the warnings are among the errors.

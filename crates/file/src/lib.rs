@@ -15,7 +15,7 @@ mod machine_file;
 mod parse;
 mod tree;
 
-pub use arrays::{Destination, StoredArray, TensorFile};
+pub use arrays::{Destination, Saved, StoredArray, TensorFile};
 pub use build::{Form, StepKey, StepType, find_codelet, find_family, step_types};
 pub use disk::{read_text, write_whole};
 pub use graph_file::{GraphFile, Input, LoadOptions, Loaded, TestCase};

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
+use ipusim::DType;
 use ipusim_file::Input;
 
 /// A tile-accurate simulator of Graphcore's IPU.
@@ -51,7 +52,7 @@ pub enum Command {
 
 #[derive(Debug, Args)]
 pub struct GraphArgs {
-    /// A .toml or .json graph file
+    /// A .toml or .json graph file, or an .onnx model
     pub graph: PathBuf,
     #[command(flatten)]
     pub settings: Settings,
@@ -87,10 +88,11 @@ pub struct Settings {
     /// Change one key of the machine; `ipusim machines gc200` lists them
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     pub set: Vec<(String, String)>,
-    /// Change one of the graph's parameters
+    /// Change one of the graph's parameters, or set a symbolic dimension of a model
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     pub param: Vec<(String, String)>,
-    /// Initial values or a stream's data: NAME=FILE.npy, FILE.npz or FILE.safetensors
+    /// Initial values or a stream's data: NAME=FILE.npy, FILE.npz or FILE.safetensors, or for
+    /// a model FILE.pb
     #[arg(long, value_name = "[NAME=]FILE", value_parser = input)]
     pub input: Vec<Input>,
     /// Make a tile over its memory a warning, and still give the figures
@@ -105,6 +107,25 @@ pub struct Settings {
     /// The seed of random `init` and of stochastic rounding
     #[arg(long, value_name = "N", default_value = "0")]
     pub seed: u64,
+    #[command(flatten)]
+    pub onnx: OnnxArgs,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct OnnxArgs {
+    /// ONNX: with f16, run a float model in half, with f32 partials
+    #[arg(long, value_name = "f32|f16", value_parser = precision)]
+    pub precision: Option<DType>,
+    /// ONNX: also run the backward pass, and give each float input and weight a `grad_NAME`
+    #[arg(long)]
+    pub grad: bool,
+    /// ONNX: the output whose sum `--grad` differentiates [default: all float outputs]
+    #[arg(long, value_name = "NAME", requires = "grad")]
+    pub loss: Option<String>,
+}
+
+fn precision(text: &str) -> Result<DType, &'static str> {
+    DType::from_name(text).filter(|dtype| dtype.is_float()).ok_or("expected f32 or f16")
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {

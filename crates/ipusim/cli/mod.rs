@@ -8,6 +8,7 @@ mod ops;
 mod session;
 mod simulate;
 mod snapshots;
+mod source;
 
 use clap::Parser;
 use clap::error::ErrorKind;

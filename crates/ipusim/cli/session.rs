@@ -6,13 +6,14 @@ use crossbeam::channel::{Receiver, RecvTimeoutError, bounded};
 use indicatif::{ProgressBar, ProgressStyle};
 use ipusim::{Event, Memory, OutputValues, Simulator, Timing};
 use ipusim_diagnostic::{Diagnostic, Diagnostics, Severity, diagnostic};
-use ipusim_file::{GraphFile, LoadOptions, TestCase};
+use ipusim_file::{LoadOptions, TestCase};
 use ipusim_machine::Machine;
 use ipusim_report::text::printable;
 use ipusim_report::{HostSeconds, Outcome, Output, show_values};
 
-use super::args::Settings;
+use super::args::{OnnxArgs, Settings};
 use super::console::to_stderr;
+use super::source::Source;
 
 /// Work that ends sooner shows no progress.
 const QUIET_TIME: Duration = Duration::from_millis(500);
@@ -37,6 +38,8 @@ pub struct Findings {
     pub timing: Option<Timing>,
     pub memory: Option<Memory>,
     pub outputs: Option<Vec<OutputValues>>,
+    /// The outputs that are held as i32, but shown and saved as i64.
+    pub int64_outputs: Vec<String>,
     pub diagnostics: Diagnostics,
     pub seconds: HostSeconds,
     /// Whether `--deny-warnings` turned the warnings into the only errors.
@@ -51,7 +54,8 @@ impl Findings {
     pub fn outcome(&self, with_timings: bool) -> Outcome<'_> {
         let outputs = self.outputs.as_ref().map(|outputs| {
             let each = outputs.iter().map(|OutputValues { name, dtype, shape, values, .. }| {
-                Output { name, dtype: *dtype, shape, values: values.as_ref() }
+                let dtype = if self.int64_outputs.contains(name) { "i64" } else { dtype.name() };
+                Output { name, dtype, shape, values: values.as_ref() }
             });
             each.collect()
         });
@@ -80,6 +84,7 @@ impl Findings {
 
 pub struct Session {
     options: LoadOptions,
+    onnx: OnnxArgs,
     simulator: Simulator,
     deny_warnings: bool,
 }
@@ -101,10 +106,15 @@ impl Session {
         options.codelets = ipusim::builtin_codelets();
         let simulator =
             Simulator::new().allow_oom(settings.allow_oom).per_tile(per_tile).seed(settings.seed);
-        Ok(Self { options, simulator, deny_warnings: settings.deny_warnings })
+        Ok(Self {
+            options,
+            onnx: settings.onnx.clone(),
+            simulator,
+            deny_warnings: settings.deny_warnings,
+        })
     }
 
-    pub fn simulate(&self, file: &GraphFile, test: Option<TestCase>, mode: Mode) -> Findings {
+    pub fn simulate(&self, file: &Source, test: Option<TestCase>, mode: Mode) -> Findings {
         let (sender, receiver) = bounded(QUEUED_EVENTS);
         let mut findings = std::thread::scope(|scope| {
             scope.spawn(|| show_events(receiver));
@@ -119,7 +129,7 @@ impl Session {
 
     fn find_out(
         &self,
-        file: &GraphFile,
+        file: &Source,
         test: Option<TestCase>,
         mode: Mode,
         simulator: Simulator,
@@ -127,7 +137,7 @@ impl Session {
         let mut options = self.options.clone();
         options.skip_values = mode != Mode::Run;
         let start = Instant::now();
-        let loaded = match file.build(&options, test) {
+        let loaded = match file.build(&options, &self.onnx, test) {
             Ok(loaded) => loaded,
             Err(diagnostics) => {
                 let machine = file.machine(&options, test).ok();
@@ -139,6 +149,7 @@ impl Session {
             machine: Some(graph.machine().clone()),
             replicas: graph.replica_dim(),
             params: loaded.params,
+            int64_outputs: loaded.int64_outputs,
             seconds: HostSeconds { load, build: start.elapsed().as_secs_f64() - load, replay: 0.0 },
             ..Findings::default()
         };

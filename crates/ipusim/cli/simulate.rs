@@ -3,18 +3,19 @@
 use std::path::Path;
 use std::time::Instant;
 
-use ipusim_file::{Destination, GraphFile};
+use ipusim_file::{Destination, Saved};
 use ipusim_report::summary;
 use ipusim_report::text::{counted, printable};
 
 use super::args::GraphArgs;
 use super::console::{Console, Finished};
 use super::session::{Mode, Session};
+use super::source::Source;
 
 pub fn main(mode: Mode, args: &GraphArgs, out: Option<&Path>, console: Console) -> Finished {
     let session = Session::start(&args.settings, args.per_tile)?;
     let start = Instant::now();
-    let file = GraphFile::open(&args.graph)?;
+    let file = Source::open(&args.graph)?;
     let parse_seconds = start.elapsed().as_secs_f64();
     let destination = out.map(Destination::new).transpose()?;
 
@@ -23,7 +24,10 @@ pub fn main(mode: Mode, args: &GraphArgs, out: Option<&Path>, console: Console) 
     if let (Some(destination), Some(outputs), 0) =
         (destination, &findings.outputs, findings.exit_status())
     {
-        let arrays = outputs.iter().filter_map(|x| Some((&*x.name, x.values.as_ref()?)));
+        let arrays = outputs.iter().filter_map(|x| {
+            let as_i64 = findings.int64_outputs.contains(&x.name);
+            Some(Saved { name: &x.name, array: x.values.as_ref()?, as_i64 })
+        });
         findings.diagnostics.keep(destination.save(&arrays.collect::<Vec<_>>()));
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use ipusim_diagnostic::{Code, Diagnostic, Diagnostics, diagnostic};
-use ipusim_file::{GraphFile, TestCase, read_text, write_whole};
+use ipusim_file::{TestCase, read_text, write_whole};
 use ipusim_report::json::{self, DiagnosticJson};
 use ipusim_report::text::{bold, printable};
 use ipusim_report::{Comparison, Snapshot};
@@ -14,6 +14,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::args::TestArgs;
 use super::console::{Console, Finished};
 use super::session::{Mode, Session};
+use super::source::Source;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -72,9 +73,9 @@ pub fn main(args: &TestArgs, console: Console) -> Finished {
     };
     for (path, was_named) in find_files(&args.paths)? {
         let has_snapshot = snapshot_path(&path, None).exists();
-        let opened = GraphFile::open_if_graph(&path).or_else(|| {
+        let opened = Source::open_if_graph(&path).or_else(|| {
             // A shell's `*.toml` names machine files too, so only a file that fails is a mistake.
-            let opened = (was_named || has_snapshot).then(|| GraphFile::open(&path))?;
+            let opened = (was_named || has_snapshot).then(|| Source::open(&path))?;
             opened.is_err().then_some(opened)
         });
         if let Some(opened) = opened {
@@ -87,7 +88,9 @@ pub fn main(args: &TestArgs, console: Console) -> Finished {
         let paths: Vec<_> = args.paths.iter().map(|path| path.display().to_string()).collect();
         let error = diagnostic!(BadValue, "found no graph in `{}`", paths.join("`, `"));
         return Err(error
-            .with_help("a graph is a .toml or .json file with `tensors` or a `program`")
+            .with_help(
+                "a graph is an .onnx model, or a .toml or .json file with `tensors` or a `program`",
+            )
             .into());
     }
     let diagnostics = json::diagnostics(&diagnostics);
@@ -134,7 +137,7 @@ impl Tester<'_> {
     fn test_graph(
         &mut self,
         path: &Path,
-        opened: Result<GraphFile, Diagnostics>,
+        opened: Result<Source, Diagnostics>,
     ) -> Result<(), Diagnostic> {
         let file = opened.as_ref().map_err(Diagnostics::clone);
         match file.and_then(|file| Ok((file, file.tests()?))) {
@@ -152,7 +155,7 @@ impl Tester<'_> {
     fn test_case(
         &mut self,
         path: &Path,
-        file: &GraphFile,
+        file: &Source,
         test: Option<TestCase>,
     ) -> Result<(), Diagnostic> {
         let mut found = self.session.simulate(file, test, Mode::Estimate);

@@ -159,7 +159,7 @@ impl<'a> StepJson<'a> {
 struct OutputJson<'a> {
     name: &'a str,
     #[serde(rename = "type")]
-    dtype: &'static str,
+    dtype: &'a str,
     shape: &'a [u64],
 }
 
@@ -172,8 +172,7 @@ impl Serialize for Outcome<'_> {
         });
         let outputs = self.outputs.as_ref().map(|outputs| {
             let each = outputs.iter();
-            each.map(|x| OutputJson { name: x.name, dtype: x.dtype.name(), shape: x.shape })
-                .collect()
+            each.map(|x| OutputJson { name: x.name, dtype: x.dtype, shape: x.shape }).collect()
         });
         let result = ResultJson {
             version: VERSION,

@@ -16,7 +16,6 @@ use ipusim_diagnostic::Diagnostic;
 use ipusim_graph::Array;
 use ipusim_machine::Machine;
 use ipusim_schedule::{Memory, Timing};
-use ipusim_vertex::DType;
 use serde::Serialize;
 
 pub use diagnostics::render_diagnostics;
@@ -48,8 +47,8 @@ pub struct Outcome<'a> {
 pub struct Output<'a> {
     /// Its name.
     pub name: &'a str,
-    /// The type of its elements.
-    pub dtype: DType,
+    /// The name of its elements' type.
+    pub dtype: &'a str,
     /// Its shape on the host.
     pub shape: &'a [u64],
     /// Its values, after a run.

@@ -13,7 +13,7 @@ use ipusim_diagnostic::{Diagnostic, Result, diagnostic, unknown_name};
 use zip::ZipArchive;
 use zip::result::ZipError;
 
-pub use save::Destination;
+pub use save::{Destination, Saved};
 pub use stored::StoredArray;
 
 use crate::disk::cannot;

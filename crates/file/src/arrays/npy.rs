@@ -3,11 +3,10 @@
 use std::io::{self, Read, Write};
 
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_graph::Array;
 use ipusim_vertex::DType;
 
-use super::pickled;
 use super::stored::{Encoding, Header, StoredArray};
+use super::{Saved, pickled};
 use crate::errors::excerpt;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
@@ -83,13 +82,16 @@ fn type_code(encoding: Encoding) -> String {
     format!("{kind}{}", encoding.size())
 }
 
-pub(super) fn write(array: &Array, writer: &mut impl Write) -> io::Result<()> {
+pub(super) fn write(
+    &Saved { array, as_i64, .. }: &Saved,
+    writer: &mut impl Write,
+) -> io::Result<()> {
     let order = match array.dtype().size() {
         1 => '|',
         _ if cfg!(target_endian = "big") => '>',
         _ => '<',
     };
-    let code = type_code(Encoding::Own(array.dtype()));
+    let code = type_code(if as_i64 { Encoding::I64 } else { Encoding::Own(array.dtype()) });
     let sizes: Vec<String> = array.shape().iter().map(u64::to_string).collect();
     let shape = sizes.join(", ") + if sizes.len() == 1 { "," } else { "" };
     let text =
@@ -98,5 +100,9 @@ pub(super) fn write(array: &Array, writer: &mut impl Write) -> io::Result<()> {
     let len = (before + text.len() + 1).next_multiple_of(ALIGNMENT) - before;
     writer.write_all(&[MAGIC, &[1, 0], &(len as u16).to_le_bytes()].concat())?;
     writeln!(writer, "{text:0$}", len - 1)?;
+    if as_i64 {
+        let mut values = array.values().as_slice::<i32>().iter();
+        return values.try_for_each(|&value| writer.write_all(&i64::from(value).to_ne_bytes()));
+    }
     writer.write_all(array.values().as_bytes())
 }

@@ -12,8 +12,19 @@ use zip::{CompressionMethod, ZipWriter};
 use super::npy;
 use crate::disk::{cannot, commit, has_extension, stage};
 
-/// A member this large, with its header, may need zip64.
-const LARGE_MEMBER_BYTES: usize = 1 << 31;
+/// A member this large, with its header or once widened, may need zip64.
+const LARGE_MEMBER_BYTES: usize = 1 << 30;
+
+/// One array to save.
+#[derive(Clone, Copy, Debug)]
+pub struct Saved<'a> {
+    /// What it is saved as.
+    pub name: &'a str,
+    /// Its values.
+    pub array: &'a Array,
+    /// Whether they are i32 that stand for int64.
+    pub as_i64: bool,
+}
 
 /// Where outputs are saved.
 #[derive(Clone, Debug)]
@@ -43,18 +54,18 @@ impl Destination {
     }
 
     /// Saves arrays under their names. Nothing is replaced until all are written.
-    pub fn save(&self, arrays: &[(&str, &Array)]) -> Result<()> {
+    pub fn save(&self, arrays: &[Saved]) -> Result<()> {
         match self {
             Self::Archive(path) => {
                 let staged = stage(path, |file| {
                     // If dropped after an error, it would complain on standard error itself.
                     let mut archive = ManuallyDrop::new(ZipWriter::new(file));
-                    for (name, array) in arrays {
+                    for saved @ Saved { name, array, .. } in arrays {
                         let options = SimpleFileOptions::default()
                             .compression_method(CompressionMethod::Stored)
                             .large_file(array.values().as_bytes().len() >= LARGE_MEMBER_BYTES);
                         archive.start_file(format!("{name}.npy"), options)?;
-                        npy::write(array, &mut *archive)?;
+                        npy::write(saved, &mut *archive)?;
                     }
                     ManuallyDrop::into_inner(archive).finish()?;
                     Ok(())
@@ -63,9 +74,9 @@ impl Destination {
             }
             Self::Folder(folder) => {
                 std::fs::create_dir_all(folder).map_err(|error| cannot("create", folder, error))?;
-                let staged = arrays.iter().map(|(name, array)| {
-                    let path = folder.join(file_name(name));
-                    Ok((stage(&path, |file| npy::write(array, file))?, path))
+                let staged = arrays.iter().map(|saved| {
+                    let path = folder.join(file_name(saved.name));
+                    Ok((stage(&path, |file| npy::write(saved, file))?, path))
                 });
                 let staged: Vec<_> = staged.collect::<Result<_>>()?;
                 staged.into_iter().try_for_each(|(staged, path)| commit(staged, &path))

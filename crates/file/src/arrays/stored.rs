@@ -154,6 +154,22 @@ impl<'a> StoredArray<'a> {
         Array::from_elements(self.shape(), elements)
     }
 
+    /// The values, each as the nearest f64: for 64-bit types, which no tensor has.
+    pub fn read_f64(mut self) -> Result<Vec<f64>> {
+        let (encoding, mut bytes, mut values) = (self.header.encoding, Vec::new(), Vec::new());
+        while values.len() < self.len {
+            bytes.resize(CHUNK.min(self.len - values.len()) * encoding.size(), 0);
+            self.fill(&mut bytes)?;
+            encoding.decode(&bytes, &mut values);
+        }
+        self.reader.read(&mut [0]).map_err(|error| self.damaged(&error))?;
+        if self.header.is_fortran && self.shape().len() > 1 && self.len > 0 {
+            let shape = Vec::from_iter(self.shape().iter().map(|&size| size as usize));
+            to_row_major(&values.clone(), &mut values, &shape);
+        }
+        Ok(values)
+    }
+
     fn allocate(&self, dtype: DType) -> Result<Elements> {
         // A plain allocation that fails would end the process.
         let bytes = self.len * dtype.size() as usize;

@@ -1,0 +1,238 @@
+//! Matches the caller's values with the model's inputs, and binds the symbolic dimensions.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use ipusim_diagnostic::{Diagnostic, Diagnostics, Result, Severity, diagnostic, unknown_name};
+use ipusim_file::{Input, TensorFile};
+use ipusim_graph::Graph;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::mapped::Mapped;
+use crate::model::{Model, about};
+use crate::options::Given;
+use crate::proto::{TensorProto, TensorTypeProto, ValueInfoProto};
+use crate::source::Source;
+use crate::stored::Stored;
+use crate::types::Type;
+use crate::{Options, listed};
+
+pub struct Inputs {
+    /// The model's inputs that no initializer stands for, with their types and shapes.
+    pub variables: Vec<(String, Type, Vec<u64>)>,
+    /// The caller's values, for those and for weights.
+    pub given: FxHashMap<String, Source>,
+    pub dims: Vec<(String, u64)>,
+}
+
+/// An input as the model declares it.
+struct Declared<'m> {
+    name: &'m str,
+    ty: Type,
+    /// Even the rank may be left open.
+    shape: Option<Vec<Dim>>,
+}
+
+enum Dim {
+    Fixed(u64),
+    Symbol(String),
+}
+
+impl Inputs {
+    /// Any warning goes to `graph`.
+    pub fn bind(model: &Model, options: &Options, graph: &mut Graph) -> Result<Self, Diagnostics> {
+        let weights = FxHashSet::from_iter(model.weights.iter().map(|(name, _)| &**name));
+        let open = model.inputs.iter().filter(|input| !weights.contains(&*input.name));
+        let declared = open.map(Declared::new).collect::<Result<Vec<_>>>()?;
+        let inputs = Vec::from_iter(declared.iter().map(|input| input.name));
+        let names = Names { all: weights.into_iter().chain(inputs.clone()).collect(), inputs };
+
+        let mut given = FxHashMap::default();
+        for one in &options.inputs {
+            match one {
+                Given::Array(name, array) => {
+                    given.insert(names.check(name)?, Source::Array(array.clone()));
+                }
+                Given::File(input) => given.extend(names.read(input, graph)?),
+            }
+        }
+        let dims = bind_dims(&declared, &given, &options.dims)?;
+        let sizes = FxHashMap::from_iter(dims.iter().map(|(name, size)| (&**name, *size)));
+        let variables = declared.iter().map(|input| {
+            let shape = input.resolve(&sizes, given.get(input.name))?;
+            Ok((input.name.to_owned(), input.ty, shape))
+        });
+        Ok(Self { variables: variables.collect::<Result<_>>()?, given, dims })
+    }
+}
+
+/// The tensor type of an input or an output, if it says what it is.
+pub fn tensor_type(info: &ValueInfoProto) -> Result<Option<&TensorTypeProto>> {
+    let not_a_tensor = || {
+        diagnostic!(Unsupported, "sequences, maps, optionals and sparse tensors are not supported")
+    };
+    info.r#type.as_ref().map(|ty| ty.tensor_type.as_ref().ok_or_else(not_a_tensor)).transpose()
+}
+
+impl<'m> Declared<'m> {
+    /// A dimension with no name of its own is called after its input and its place, as in `x.0`.
+    fn new(info: &'m ValueInfoProto) -> Result<Self> {
+        let name = &info.name;
+        let blame = |error| about(format_args!("the input `{name}`"), error);
+        let tensor = tensor_type(info).map_err(blame)?;
+        let ty = Type::from_code(tensor.map_or(0, |x| x.elem_type.into())).map_err(blame)?;
+        let shape = tensor.and_then(|tensor| tensor.shape.as_ref()).map(|shape| {
+            let dims = shape.dim.iter().enumerate().map(|(place, dim)| {
+                match (dim.dim_value, dim.dim_param.as_deref()) {
+                    (Some(size @ 0..), _) => Dim::Fixed(size as u64),
+                    (_, None | Some("" | "?" | "None")) => Dim::Symbol(format!("{name}.{place}")),
+                    (_, Some(symbol)) => Dim::Symbol(symbol.to_owned()),
+                }
+            });
+            dims.collect()
+        });
+        Ok(Self { name, ty, shape })
+    }
+
+    fn symbols(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.shape.iter().flatten().enumerate().filter_map(|(place, dim)| match dim {
+            Dim::Symbol(symbol) => Some((place, &**symbol)),
+            Dim::Fixed(_) => None,
+        })
+    }
+
+    /// Its shape, which must be that of its `values`.
+    fn resolve(&self, sizes: &FxHashMap<&str, u64>, values: Option<&Source>) -> Result<Vec<u64>> {
+        let (name, given) = (self.name, values.map(Source::shape).transpose()?);
+        let Some(dims) = &self.shape else {
+            return given.ok_or_else(|| {
+                diagnostic!(BadValue, "the model gives the input `{name}` no shape")
+                    .with_help(format!("give it values, with `--input {name}=FILE.npy`"))
+            });
+        };
+        let shape = Vec::from_iter(dims.iter().map(|dim| match dim {
+            Dim::Fixed(size) => *size,
+            Dim::Symbol(symbol) => sizes[&**symbol],
+        }));
+        match given {
+            Some(given) if given != shape => {
+                let bound =
+                    self.symbols().map(|(_, symbol)| format!("{symbol} is {}", sizes[symbol]));
+                let mut error = self.misfit(&given);
+                error.notes.extend(bound);
+                Err(error)
+            }
+            _ => Ok(shape),
+        }
+    }
+
+    fn misfit(&self, given: &[u64]) -> Diagnostic {
+        let dims = self.shape.iter().flatten().map(|dim| match dim {
+            Dim::Fixed(size) => size.to_string(),
+            Dim::Symbol(symbol) => symbol.clone(),
+        });
+        let (name, dims) = (self.name, Vec::from_iter(dims).join(", "));
+        diagnostic!(
+            BadShape,
+            "the input `{name}` has the shape [{dims}], but its values have {given:?}"
+        )
+    }
+}
+
+/// Each symbol's size, in the order in which the inputs use them.
+fn bind_dims(
+    inputs: &[Declared],
+    given: &FxHashMap<String, Source>,
+    set: &[(String, u64)],
+) -> Result<Vec<(String, u64)>> {
+    let mut seen = FxHashSet::default();
+    let symbols = inputs.iter().flat_map(Declared::symbols).map(|(_, symbol)| symbol);
+    let symbols = Vec::from_iter(symbols.filter(|&symbol| seen.insert(symbol)));
+    if let Some((name, _)) = set.iter().find(|(name, _)| !seen.contains(&**name)) {
+        return Err(unknown_name("symbolic dimension", name, symbols));
+    }
+    let mut sizes = FxHashMap::from_iter(set.iter().map(|(name, size)| (&**name, *size)));
+    for (input, values) in inputs.iter().filter_map(|input| Some((input, given.get(input.name)?))) {
+        let shape = values.shape()?;
+        if input.shape.as_ref().is_some_and(|dims| dims.len() != shape.len()) {
+            return Err(input.misfit(&shape));
+        }
+        for (place, symbol) in input.symbols() {
+            sizes.entry(symbol).or_insert(shape[place]);
+        }
+    }
+    let unbound = Vec::from_iter(symbols.iter().copied().filter(|name| !sizes.contains_key(name)));
+    if let [first, others @ ..] = &unbound[..] {
+        let plural = if others.is_empty() { "" } else { "s" };
+        let names = listed(unbound.iter().copied());
+        let lacking = inputs.iter().filter(|x| x.symbols().any(|(_, x)| !sizes.contains_key(x)));
+        let lacking = listed(lacking.map(|input| input.name));
+        return Err(diagnostic!(
+            BadValue,
+            "no size is given for the symbolic dimension{plural} {names}"
+        )
+        .with_help(format!(
+            "add `--param {first}=SIZE`, or give {lacking} values with `--input`"
+        )));
+    }
+    Ok(symbols.into_iter().map(|symbol| (symbol.to_owned(), sizes[symbol])).collect())
+}
+
+/// What can be given values.
+struct Names<'m> {
+    inputs: Vec<&'m str>,
+    /// The weights too.
+    all: FxHashSet<&'m str>,
+}
+
+impl Names<'_> {
+    fn check(&self, name: &str) -> Result<String> {
+        if !self.all.contains(name) {
+            return Err(unknown_name("input", name, self.inputs.iter().copied()));
+        }
+        Ok(name.to_owned())
+    }
+
+    /// The values in one file, by the names that they are for.
+    fn read(&self, input: &Input, graph: &mut Graph) -> Result<Vec<(String, Source)>> {
+        let path = input.path.display();
+        let blame = |error| about(format_args!("`{path}`"), error);
+        let name = input.name.as_deref().map(|name| self.check(name)).transpose()?;
+        let nameless = || {
+            let example = self.inputs.first().unwrap_or(&"NAME");
+            diagnostic!(BadValue, "`{path}` holds one array with no name")
+                .with_help(format!("name its input, as in `--input {example}={path}`"))
+        };
+        if input.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pb")) {
+            let file = Mapped::open(&input.path)?;
+            let proto = file.parse("an ONNX tensor", |proto: &TensorProto| proto.data_type != 0)?;
+            let name = match name {
+                Some(name) => name,
+                None if proto.name.is_empty() => return Err(nameless()),
+                None => self.check(&proto.name).map_err(blame)?,
+            };
+            return Ok(vec![(name, Source::Stored(Stored::new(proto, &file).map_err(blame)?))]);
+        }
+
+        let file = Rc::new(RefCell::new(TensorFile::open(&input.path)?));
+        let contents = file.borrow();
+        if let Some(name) = name {
+            let place = contents.pick(&name)?;
+            return Ok(vec![(name, Source::File(file.clone(), place))]);
+        }
+        let arrays = contents.names().ok_or_else(nameless)?.iter().enumerate();
+        let (used, unused): (Vec<_>, Vec<_>) = arrays.partition(|x| self.all.contains(&**x.1));
+        if let Some((_, name)) = unused.first() {
+            if used.is_empty() {
+                self.check(name).map_err(blame)?;
+            }
+            let names = listed(unused.iter().map(|(_, name)| &***name));
+            let mut warning =
+                diagnostic!(UnknownName, "`{path}` holds arrays that name no input: {names}");
+            warning.severity = Severity::Warning;
+            graph.warn(warning);
+        }
+        let sources = used.into_iter();
+        Ok(sources.map(|(place, name)| (name.clone(), Source::File(file.clone(), place))).collect())
+    }
+}

@@ -1,0 +1,83 @@
+//! Puts a model's nodes in an order in which they can run.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use ipusim_diagnostic::{Diagnostic, Result, diagnostic, nearest};
+use rustc_hash::FxHashMap;
+
+use crate::listed;
+use crate::model::{Model, Node};
+
+/// Keeps the file's order wherever that works. Every value must be made once, and none from itself.
+pub fn sorted(model: &mut Model) -> Result<()> {
+    let sources = sources(model)?;
+    let mut readers = vec![Vec::new(); sources.len()];
+    for (reader, sources) in sources.iter().enumerate() {
+        sources.iter().for_each(|&source| readers[source].push(reader));
+    }
+    let mut waiting = Vec::from_iter(sources.iter().map(Vec::len));
+    let ready = (0..sources.len()).filter(|&node| waiting[node] == 0);
+    let (mut ready, mut order) = (BinaryHeap::from_iter(ready.map(Reverse)), Vec::new());
+    while let Some(Reverse(node)) = ready.pop() {
+        order.push(node);
+        for &reader in &readers[node] {
+            waiting[reader] -= 1;
+            ready.extend((waiting[reader] == 0).then_some(Reverse(reader)));
+        }
+    }
+    if order.len() < sources.len() {
+        return Err(cycle(&model.nodes, &sources, &waiting));
+    }
+    let mut nodes = Vec::from_iter(model.nodes.drain(..).map(Some));
+    model.nodes.extend(order.into_iter().filter_map(|node| nodes[node].take()));
+    Ok(())
+}
+
+/// For each node, the nodes that make its inputs.
+fn sources(model: &Model) -> Result<Vec<Vec<usize>>> {
+    let inputs = model.inputs.iter().map(|input| &input.name);
+    let given = inputs.chain(model.weights.iter().map(|(name, _)| name));
+    let mut makers = FxHashMap::from_iter(given.map(|name| (&**name, None)));
+    for (index, node) in model.nodes.iter().enumerate() {
+        for name in node.outputs.iter().filter(|name| !name.is_empty()) {
+            if makers.insert(name, Some(index)).is_some() {
+                let error = diagnostic!(BadValue, "its output `{name}` is defined more than once");
+                return Err(node.blame(error));
+            }
+        }
+    }
+    let find = |name: &str, role: &str| {
+        makers.get(name).copied().ok_or_else(|| {
+            let hint = nearest(name, makers.keys().copied());
+            let mut error = diagnostic!(
+                UnknownName,
+                "{role} `{name}` is missing: no input, initializer or node of the model makes it"
+            );
+            error.help = hint.map(|nearest| format!("did you mean `{nearest}`?"));
+            error
+        })
+    };
+    let sources = model.nodes.iter().map(|node| {
+        let names = node.inputs.iter().filter(|name| !name.is_empty());
+        let found = names.filter_map(|name| find(name, "its input").transpose());
+        found.collect::<Result<_>>().map_err(|error| node.blame(error))
+    });
+    let sources = sources.collect::<Result<_>>()?;
+    model.outputs.iter().try_for_each(|output| find(&output.name, "the output").map(drop))?;
+    Ok(sources)
+}
+
+/// A node that still waits has a source that does, so following those comes round to a cycle.
+fn cycle(nodes: &[Node], sources: &[Vec<usize>], waiting: &[usize]) -> Diagnostic {
+    let is_stuck = |node: &usize| waiting[*node] > 0;
+    let (mut path, mut places) = (Vec::new(), FxHashMap::default());
+    let mut node = (0..nodes.len()).find(is_stuck).expect("some node was left");
+    while !places.contains_key(&node) {
+        places.insert(node, path.len());
+        path.push(node);
+        node = sources[node].iter().copied().find(is_stuck).expect("it waits for another");
+    }
+    let names = listed(path[places[&node]..].iter().rev().map(|&node| &*nodes[node].label));
+    diagnostic!(BadValue, "the model has a cycle through {names}: a node depends on its own result")
+}
