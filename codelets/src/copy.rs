@@ -1,7 +1,8 @@
 //! `Copy`: copies runs within a tile; and the price of the copies that a schedule adds.
 //!
-//! Poplar's copy vertices are not public. The cost of starting is that of PopLibs' long memcpy
-//! routine; the rest is derived from what a worker can load and store in a cycle.
+//! Poplar's copy vertices are not public. The nearest published figure is PopLibs' for the long
+//! memcpy routine, 23 worker cycles and one for each word of an aligned region. What is not aligned
+//! is derived from what a worker can load and store in a cycle.
 
 use std::sync::Arc;
 
@@ -14,10 +15,8 @@ use crate::check;
 field_ids!(pub IN, OUT);
 
 // Worker cycles.
-/// Fetching a piece's pointers and counts, and choosing a loop (PopLibs).
-const PER_PIECE: u64 = 23;
-/// Stepping both pointers to the next run (derived).
-const PER_FURTHER_RUN: u64 = 1;
+/// Fetching a run's pointers and count, and choosing a loop (PopLibs).
+const PER_RUN: u64 = 23;
 /// Less than a word is stored by merging it with the word that is there (derived).
 const PER_SUBWORD: u64 = 2;
 /// A word that is out of step with its destination is shifted as well as moved (derived).
@@ -26,13 +25,13 @@ const PER_SHIFTED_WORD: u64 = 2;
 const WORD_BYTES: u64 = 4;
 const VECTOR_BYTES: u64 = 8;
 
-/// The worker cycles for one strided piece of `runs` contiguous runs. `align` is the largest power
-/// of two up to 8 that divides every source and destination address and `bytes_per_run`.
+/// The worker cycles for `runs` contiguous runs. `align` is the largest power of two up to 8 that
+/// divides every source and destination address and `bytes_per_run`.
 pub fn worker_cycles(runs: u64, bytes_per_run: u64, align: u64) -> u64 {
-    PER_PIECE + runs.saturating_sub(1) * PER_FURTHER_RUN + runs * run_cycles(bytes_per_run, align)
+    runs.max(1) * PER_RUN + runs * run_cycles(bytes_per_run, align.min(WORD_BYTES))
 }
 
-/// The worker cycles of moving one run, once its pointers are known.
+/// The worker cycles of moving one run in units of `align`, once its pointers are known.
 pub(crate) fn run_cycles(bytes: u64, align: u64) -> u64 {
     let units = bytes.div_ceil(align);
     if align >= WORD_BYTES {
@@ -72,7 +71,7 @@ impl Codelet for CopyRuns {
             worker_cycles(1, bytes - bytes % VECTOR_BYTES, VECTOR_BYTES) + tail.iter().sum::<u64>()
         };
         let runs = shape.extents(OUT).iter().map(|extent| run(extent.len * extent.dtype.size()));
-        Some(runs.sum::<u64>().max(PER_PIECE))
+        Some(runs.sum::<u64>().max(PER_RUN))
     }
 
     fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
@@ -88,8 +87,8 @@ impl Codelet for CopyRuns {
 pub fn family() -> Family {
     let summary = "Copies each entry of `in` to that of `out`, on one worker.";
     Family::new("Copy", summary, |_| Ok(Arc::new(CopyRuns))).cost(
-        "For each run, 23 worker cycles (PopLibs' memcpy), then 1 for each 8 bytes and for a last \
-         word, and 2 for a last half or byte (derived).",
+        "For each run, 23 worker cycles and 1 for each word (PopLibs' memcpy), and 2 for a last \
+         half or byte (derived).",
     )
 }
 
@@ -106,14 +105,14 @@ mod tests {
         let mut copy = harness().vector("out", &[0u16; 7]);
         copy.run().unwrap();
         assert_eq!(copy.read::<u16>("out", 0), [1, 2, 3, 4, 5, 6, 7]);
-        assert_eq!(copy.cycles(), Some(23 + 1 + 1 + 2));
+        assert_eq!(copy.cycles(), Some(23 + 3 + 2));
         assert_eq!(refusal(harness().vector("out", &[0i16; 7])), "`in` is u16 but `out` is i16");
     }
 
     #[test]
     fn worse_alignment_costs_more() {
-        let by_alignment = [8, 4, 2, 1].map(|align| worker_cycles(1, 800, align) - PER_PIECE);
-        assert_eq!(by_alignment, [100, 200, 404, 412]);
-        assert_eq!(worker_cycles(1000, 2, 2), 22 + 3 * 1000);
+        let by_alignment = [8, 4, 2, 1].map(|align| worker_cycles(1, 800, align) - PER_RUN);
+        assert_eq!(by_alignment, [200, 200, 404, 412]);
+        assert_eq!(worker_cycles(1000, 2, 2), 25 * 1000);
     }
 }
