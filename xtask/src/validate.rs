@@ -1,6 +1,8 @@
 //! Compares ipusim's cycles with published figures.
 
 mod manual;
+mod measurements;
+mod plot;
 mod rows;
 pub mod vertices;
 
@@ -20,7 +22,7 @@ pub struct Options {
     /// Estimates only the rows of this family.
     #[arg(long)]
     family: Option<String>,
-    /// Writes the figures into docs/accuracy.md, in place of comparing with it.
+    /// Writes the figures and the plot of docs/accuracy.md, in place of comparing with it.
     #[arg(long, conflicts_with = "family")]
     write: bool,
 }
@@ -32,24 +34,29 @@ struct Summary {
     median: f64,
     ninetieth: f64,
     worst: f64,
+    /// The medians of the graphs that constants may be fitted to, and of the others.
+    halves: [f64; 2],
 }
 
 impl Summary {
-    fn of(mut errors: Vec<f64>) -> Self {
-        errors.sort_by(f64::total_cmp);
-        // Between two rows it is linear, as NumPy's `percentile` is.
-        let percentile = |share: f64| {
-            let place = share * (errors.len() - 1) as f64;
-            let (below, above) = (errors[place.floor() as usize], errors[place.ceil() as usize]);
-            ((below + (above - below) * place.fract()) * 10.0).round() / 10.0
+    fn of(rows: &[&Estimated]) -> Self {
+        let errors = |keep: &dyn Fn(&Estimated) -> bool| {
+            Vec::from_iter(rows.iter().filter(|row| keep(row)).map(|row| row.error()))
         };
-        Self {
-            rows: errors.len(),
-            median: percentile(0.5),
-            ninetieth: percentile(0.9),
-            worst: percentile(1.0),
-        }
+        let [median, ninetieth, worst] = [0.5, 0.9, 1.0].map(|x| percentile(errors(&|_| true), x));
+        let halves =
+            [false, true].map(|x| percentile(errors(&|one| one.row.is_held_out == x), 0.5));
+        Self { rows: rows.len(), median, ninetieth, worst, halves }
     }
+}
+
+/// Between two values it is linear, as NumPy's `percentile` is. Of none it is NaN.
+fn percentile(mut values: Vec<f64>, share: f64) -> f64 {
+    let Some(last) = values.len().checked_sub(1) else { return f64::NAN };
+    values.sort_by(f64::total_cmp);
+    let place = share * last as f64;
+    let (below, above) = (values[place.floor() as usize], values[place.ceil() as usize]);
+    ((below + (above - below) * place.fract()) * 10.0).round() / 10.0
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -71,22 +78,24 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let summaries = summarise(&estimated, options.family.is_none());
     println!("\n{}", manual::table(&summaries));
-    if options.write {
-        manual::write(&summaries)
-    } else {
-        manual::compare(&summaries, options.family.is_none())
+    let measured = measurements::table()?;
+    println!("{measured}");
+    if !options.write {
+        manual::compare(&summaries, options.family.is_none())?;
+        return manual::compare_exactly(&measured);
     }
+    manual::write(&manual::table(&summaries))?;
+    manual::write(&measured)?;
+    plot::write(&estimated)
 }
 
 /// For each family, and then for all the rows if `in_all`.
 fn summarise(estimated: &[Estimated], in_all: bool) -> Vec<(String, Summary)> {
-    let mut families = BTreeMap::<String, Vec<f64>>::new();
-    estimated
-        .iter()
-        .for_each(|one| families.entry(one.row.family.clone()).or_default().push(one.error()));
-    let all = (in_all && families.len() > 1)
-        .then(|| ("all".to_owned(), estimated.iter().map(Estimated::error).collect()));
-    families.into_iter().chain(all).map(|(family, errors)| (family, Summary::of(errors))).collect()
+    let mut families = BTreeMap::<&str, Vec<&Estimated>>::new();
+    estimated.iter().for_each(|one| families.entry(&one.row.family).or_default().push(one));
+    let all = (in_all && families.len() > 1).then(|| ("all", estimated.iter().collect()));
+    let each = families.into_iter().chain(all);
+    each.map(|(family, rows)| (family.to_owned(), Summary::of(&rows))).collect()
 }
 
 #[cfg(test)]
@@ -95,7 +104,7 @@ mod tests {
 
     #[test]
     fn percentiles_lie_between_rows() {
-        let expected = Summary { rows: 4, median: 2.5, ninetieth: 7.9, worst: 10.0 };
-        assert_eq!(Summary::of(vec![10.0, 1.0, 3.0, 2.0]), expected);
+        let found = [0.5, 0.9, 1.0].map(|share| percentile(vec![10.0, 1.0, 3.0, 2.0], share));
+        assert_eq!(found, [2.5, 7.9, 10.0]);
     }
 }

@@ -7,24 +7,36 @@ use std::path::PathBuf;
 use super::Summary;
 use crate::{Result, project};
 
-const HEADER: &str = "| Family | Rows | Median error | 90th percentile | Worst |\n| --- | ---: | ---: | ---: | ---: |\n";
+const HEADER: &str = "\
+| Family | Rows | Median error | 90th percentile | Worst | Median, fitting half | Median, other half |
+| --- | ---: | ---: | ---: | ---: | ---: | ---: |
+";
 
 pub(super) fn table(summaries: &[(String, Summary)]) -> String {
-    let rows = summaries.iter().map(|(family, Summary { rows, median, ninetieth, worst })| {
-        format!("| {family} | {rows} | {median:.1} % | {ninetieth:.1} % | {worst:.1} % |\n")
+    let rows = summaries.iter().map(|(family, summary)| {
+        let Summary { rows, median, ninetieth, worst, halves: [fitting, other] } = summary;
+        let errors = [median, ninetieth, worst, fitting, other].map(|x| format!("{x:.1} %"));
+        format!("| {family} | {rows} | {} |\n", errors.join(" | "))
     });
     std::iter::once(HEADER.to_owned()).chain(rows).collect()
 }
 
-pub(super) fn write(summaries: &[(String, Summary)]) -> Result<()> {
-    let (mut page, old) = read()?;
-    page.replace_range(old, &table(summaries));
+/// Replaces the page's table that has the same first line.
+pub(super) fn write(table: &str) -> Result<()> {
+    let (mut page, old) = read(table)?;
+    page.replace_range(old, table);
     fs::write(path(), page).map_err(|error| format!("{}: {error}", path().display()))
+}
+
+pub(super) fn compare_exactly(table: &str) -> Result<()> {
+    let (page, stated) = read(table)?;
+    let stale = || "docs/accuracy.md has other figures than those above: pass --write".to_owned();
+    (page[stated] == *table).then_some(()).ok_or_else(stale)
 }
 
 /// If `is_complete`, every family that the manual lists must have been estimated.
 pub(super) fn compare(summaries: &[(String, Summary)], is_complete: bool) -> Result<()> {
-    let (page, stated) = read()?;
+    let (page, stated) = read(HEADER)?;
     let faults = faults(&page[stated], summaries, is_complete);
     if faults.is_empty() {
         Ok(())
@@ -60,11 +72,12 @@ fn path() -> PathBuf {
     project::root().join("docs/accuracy.md")
 }
 
-/// The page, and where its table is.
-fn read() -> Result<(String, Range<usize>)> {
+/// The page, and where its table with the first line of `table` is.
+fn read(table: &str) -> Result<(String, Range<usize>)> {
     let page =
         fs::read_to_string(path()).map_err(|error| format!("{}: {error}", path().display()))?;
-    let start = page.find(HEADER).ok_or("docs/accuracy.md has no table of errors")?;
+    let header = table.lines().next().unwrap_or_default();
+    let start = page.find(header).ok_or(format!("docs/accuracy.md has no table `{header}`"))?;
     let len: usize = page[start..]
         .split_inclusive('\n')
         .take_while(|line| line.starts_with('|'))
@@ -80,7 +93,8 @@ mod tests {
     #[test]
     fn only_a_worse_or_missing_figure_is_a_fault() {
         let found = |median| {
-            [("reduce".to_owned(), Summary { rows: 3, median, ninetieth: 5.0, worst: 6.0 })]
+            let halves = [median; 2];
+            [("reduce".to_owned(), Summary { rows: 3, median, ninetieth: 5.0, worst: 6.0, halves })]
         };
         let stated = table(&found(2.5));
         assert_eq!(

@@ -17,6 +17,9 @@ pub struct Row {
     pub machine: String,
     pub tiles_per_ipu: u32,
     pub cycles: u64,
+    /// Whether its graph is in the half that no constant is fitted to: every second one, by name.
+    #[serde(skip)]
+    pub is_held_out: bool,
 }
 
 pub struct Estimated {
@@ -37,6 +40,9 @@ pub fn estimate(dir: &Path, family: Option<&str>) -> Result<Vec<Estimated>> {
     let read = csv::Reader::from_path(&table)
         .and_then(|mut reader| reader.deserialize().collect::<csv::Result<Vec<Row>>>());
     let mut rows = read.map_err(|error| format!("{}: {error}", table.display()))?;
+    let graphs = BTreeSet::from_iter(rows.iter().map(|row| row.graph.clone()));
+    let held_out = BTreeSet::from_iter(graphs.iter().skip(1).step_by(2));
+    rows.iter_mut().for_each(|row| row.is_held_out = held_out.contains(&row.graph));
     rows.retain(|row| family.is_none_or(|family| family == row.family));
 
     let binary = project::ipusim()?;
