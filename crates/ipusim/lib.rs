@@ -20,6 +20,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod inspection;
 mod outcome;
 mod simulator;
 
@@ -37,6 +38,8 @@ pub use ipusim_schedule::{ByKind, Memory, StepKind, StepTiming, Timing};
 pub use ipusim_vertex as vertex;
 pub use ipusim_vertex::{DType, f16};
 
+#[doc(hidden)]
+pub use inspection::Inspection;
 pub use outcome::{Event, Failure, HostSeconds, OutputValues, Report};
 pub use simulator::Simulator;
 

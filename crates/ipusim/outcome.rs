@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use ipusim_report::Profile;
+
 use crate::{Array, DType, Diagnostic, Diagnostics, Machine, Memory, Timing};
 
 /// The result of a run or an estimate.
@@ -20,6 +22,9 @@ pub struct Report {
     pub warnings: Diagnostics,
     /// How long the host took.
     pub host_seconds: HostSeconds,
+    /// What was inspected.
+    #[doc(hidden)]
+    pub profile: Option<Box<Profile>>,
 }
 
 impl Report {
@@ -65,11 +70,14 @@ pub struct Failure {
     pub timing: Option<Timing>,
     /// The memory figures, if they are known.
     pub memory: Option<Memory>,
+    /// What was inspected.
+    #[doc(hidden)]
+    pub profile: Option<Box<Profile>>,
 }
 
 impl From<Diagnostics> for Failure {
     fn from(diagnostics: Diagnostics) -> Self {
-        Self { diagnostics, timing: None, memory: None }
+        Self { diagnostics, timing: None, memory: None, profile: None }
     }
 }
 

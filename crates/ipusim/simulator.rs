@@ -14,8 +14,8 @@ use ipusim_schedule::{CopyCodelet, Decisions, Schedule};
 use ipusim_vertex::Codelet;
 
 use crate::{
-    Bytes, Diagnostic, Diagnostics, Event, Failure, Graph, HostSeconds, OutputValues, Report,
-    Severity, Timing,
+    Bytes, Diagnostic, Diagnostics, Event, Failure, Graph, HostSeconds, Inspection, OutputValues,
+    Report, Severity, Timing,
 };
 
 const PROGRESS_EVERY_MILLIS: u64 = 50;
@@ -26,6 +26,7 @@ const PROGRESS_EVERY_MILLIS: u64 = 50;
 pub struct Simulator {
     allow_oom: bool,
     per_tile: bool,
+    inspection: Inspection,
     seed: u64,
     host_memory: Bytes,
     events: Option<Sender<Event>>,
@@ -36,6 +37,7 @@ impl Default for Simulator {
         Self {
             allow_oom: false,
             per_tile: false,
+            inspection: Inspection::Nothing,
             seed: 0,
             host_memory: Bytes(16 << 30),
             events: None,
@@ -59,6 +61,13 @@ impl Simulator {
     #[must_use]
     pub fn per_tile(self, per_tile: bool) -> Self {
         Self { per_tile, ..self }
+    }
+
+    /// Looks into the schedule, for the command's views.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn inspect(self, inspection: Inspection) -> Self {
+        Self { per_tile: self.per_tile || inspection != Inspection::Nothing, inspection, ..self }
     }
 
     /// Sets the seed of random initial values and of stochastic rounding. It is 0 by default.
@@ -111,7 +120,7 @@ impl Simulator {
         });
         let seconds =
             HostSeconds { build: start.elapsed().as_secs_f64(), ..HostSeconds::default() };
-        conclude(&schedule, diagnostics, timing, outputs.collect(), seconds)
+        conclude(&schedule, &self.inspection, diagnostics, timing, outputs.collect(), seconds)
     }
 
     /// The values, cycles and memory.
@@ -139,7 +148,7 @@ impl Simulator {
                 values: Some(values),
             }));
         }
-        conclude(&schedule, diagnostics, timing, outputs, seconds)
+        conclude(&schedule, &self.inspection, diagnostics, timing, outputs, seconds)
     }
 
     /// The schedule with its warnings, and the error or warning if it does not fit.
@@ -221,16 +230,24 @@ fn slowest_replica(
 
 fn conclude(
     schedule: &Schedule,
+    inspection: &Inspection,
     diagnostics: Diagnostics,
     timing: Option<Timing>,
     outputs: Vec<OutputValues>,
     host_seconds: HostSeconds,
 ) -> Result<Report, Failure> {
     let (machine, memory) = (schedule.graph().machine().clone(), schedule.memory().clone());
+    let profile = timing.as_ref().and_then(|timing| inspection.profile(schedule, timing));
     match timing {
-        Some(timing) if !diagnostics.has_errors() => {
-            Ok(Report { machine, timing, memory, outputs, warnings: diagnostics, host_seconds })
-        }
-        timing => Err(Failure { diagnostics, timing, memory: Some(memory) }),
+        Some(timing) if !diagnostics.has_errors() => Ok(Report {
+            machine,
+            timing,
+            memory,
+            outputs,
+            warnings: diagnostics,
+            host_seconds,
+            profile,
+        }),
+        timing => Err(Failure { diagnostics, timing, memory: Some(memory), profile }),
     }
 }

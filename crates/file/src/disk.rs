@@ -10,7 +10,8 @@ use tempfile::TempPath;
 
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 
-pub(crate) fn cannot(action: &str, path: &Path, error: impl std::fmt::Display) -> Diagnostic {
+/// The error for an `action` on a file that failed.
+pub fn cannot(action: &str, path: &Path, error: impl std::fmt::Display) -> Diagnostic {
     let reason = error.to_string();
     // The number, and the name of a temporary file, mean nothing to a user.
     let reason = reason.split(" (os error").next().unwrap_or_default();
@@ -49,7 +50,15 @@ pub fn read_text(path: &Path) -> Result<Arc<Source>> {
 
 /// Replaces a file with `contents`, or leaves it as it was.
 pub fn write_whole(path: &Path, contents: &[u8]) -> Result<()> {
-    commit(stage(path, |file| file.write_all(contents))?, path)
+    write_whole_with(path, |file| file.write_all(contents))
+}
+
+/// As [`write_whole`], for contents that need not be in memory all at once.
+pub fn write_whole_with(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    commit(stage(path, |file| write(file))?, path)
 }
 
 /// Writes a file beside `path`, which is deleted unless it is given to [`commit`].

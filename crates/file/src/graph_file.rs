@@ -123,6 +123,12 @@ impl GraphFile {
         is_graph.then_some(opened)
     }
 
+    /// The names of its parameters.
+    pub fn parameters(&self) -> Vec<&str> {
+        let entries = self.root.get("params").and_then(|node| node.entries("parameters").ok());
+        entries.unwrap_or_default().iter().map(|entry| &*entry.key).collect()
+    }
+
     /// The entries of `[[tests]]`.
     pub fn tests(&self) -> Result<Vec<TestCase<'_>>, Diagnostics> {
         let mut seen = FxHashSet::default();

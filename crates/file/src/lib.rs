@@ -13,10 +13,12 @@ mod graph_file;
 mod language;
 mod machine_file;
 mod parse;
+mod schema;
 mod tree;
 
 pub use arrays::{Destination, Saved, StoredArray, TensorFile};
 pub use build::{Form, StepKey, StepType, find_codelet, find_family, step_types};
-pub use disk::{read_text, write_whole};
+pub use disk::{cannot, read_text, write_whole, write_whole_with};
 pub use graph_file::{GraphFile, Input, LoadOptions, Loaded, TestCase};
 pub use machine_file::find_machine;
+pub use schema::schema;

@@ -23,9 +23,9 @@ impl Graph {
 
     /// Says which plan the last step carries out, for results to show.
     #[doc(hidden)]
-    pub fn note_plan(&mut self, plan: String) {
+    pub fn note_plan(&mut self, plan: crate::PlanNote) {
         if let Some(step) = self.open_block().steps.last_mut() {
-            step.plan = Some(plan);
+            step.plan = Some(plan.into());
         }
     }
 

@@ -6,7 +6,7 @@ use ipusim_diagnostic::Span;
 use ipusim_region::Renaming;
 use ipusim_vertex::DType;
 
-use crate::{Array, ComputeSetId, Init, Tensor};
+use crate::{Array, ComputeSetId, Init, PlanNote, Tensor};
 
 /// A program that is built once and can be called from many places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -77,7 +77,7 @@ pub struct Step {
     /// The text behind it.
     pub origin: Option<Span>,
     /// The plan that an op chose, if this is the step that carries it out.
-    pub plan: Option<String>,
+    pub plan: Option<Arc<PlanNote>>,
     /// What it does.
     pub action: Action,
     /// Present if it repeats another.

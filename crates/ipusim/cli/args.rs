@@ -1,10 +1,13 @@
 //! The commands and their flags.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 use ipusim::DType;
 use ipusim_file::Input;
+
+use super::sweep::{Axis, Shard};
 
 /// A tile-accurate simulator of Graphcore's IPU.
 #[derive(Debug, Parser)]
@@ -26,13 +29,31 @@ pub enum Command {
         /// Save the outputs in a .npz file, or in a folder as NAME.npy
         #[arg(long, value_name = "FILE.npz|DIR")]
         out: Option<PathBuf>,
+        #[command(flatten)]
+        views: ViewArgs,
     },
     /// Show the same cycles and memory as `run`, without computing any values
-    Estimate(GraphArgs),
+    Estimate {
+        #[command(flatten)]
+        graph: GraphArgs,
+        #[command(flatten)]
+        views: ViewArgs,
+    },
     /// Report every error and warning that needs no values
     Check(GraphArgs),
     /// Compare the cycles and memory of graphs with the snapshots beside them
     Test(TestArgs),
+    /// Show why some steps cost what they do
+    Explain(ExplainArgs),
+    /// Compare two `--json` results or snapshots step by step, the largest change first
+    Diff {
+        /// The figures before
+        a: PathBuf,
+        /// The figures after
+        b: PathBuf,
+    },
+    /// Estimate every combination of some machine keys and parameters
+    Sweep(SweepArgs),
     /// List the built-in machines, or describe one
     Machines {
         /// A built-in machine or a machine file
@@ -48,6 +69,14 @@ pub enum Command {
         /// An op or a control step
         name: Option<String>,
     },
+    /// Print the JSON Schema of graph files
+    Schema,
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Debug, Args)]
@@ -62,6 +91,52 @@ pub struct GraphArgs {
     /// Add the host's time for loading, building and replay
     #[arg(long)]
     pub timings: bool,
+}
+
+#[derive(Debug, Default, Args)]
+pub struct ViewArgs {
+    /// Write a profile page, even if the graph does not fit
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    /// Write a trace that Perfetto opens
+    #[arg(long, value_name = "FILE.json")]
+    pub trace: Option<PathBuf>,
+    /// The tiles in the trace, as in `0-7,100` or `all` [default: tile 0 and the slowest few]
+    #[arg(long, value_name = "TILES", requires = "trace", value_delimiter = ',', value_parser = tile_range)]
+    pub trace_tiles: Vec<TileRange>,
+}
+
+/// `None` is every tile.
+pub type TileRange = Option<RangeInclusive<u32>>;
+
+#[derive(Debug, Args)]
+pub struct ExplainArgs {
+    /// A .toml or .json graph file, or an .onnx model
+    pub graph: PathBuf,
+    /// Part of the name of the steps to explain
+    pub step: String,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Debug, Args)]
+pub struct SweepArgs {
+    /// A .toml or .json graph file, or an .onnx model
+    pub graph: PathBuf,
+    /// `machine`, a machine key or a parameter, and its values
+    #[arg(long, required = true, value_name = "KEY=V1,V2,...", value_parser = Axis::parse)]
+    pub vary: Vec<Axis>,
+    /// Keep the rows in this file, and do only those that it lacks [default: print them]
+    #[arg(long, value_name = "FILE")]
+    pub csv: Option<PathBuf>,
+    /// Do only every Nth point, from number I, which counts from 0
+    #[arg(long, value_name = "I/N", default_value = "0/1", value_parser = Shard::parse)]
+    pub shard: Shard,
+    /// Write a page with a plot
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    #[command(flatten)]
+    pub settings: Settings,
 }
 
 #[derive(Debug, Args)]
@@ -141,6 +216,17 @@ fn input(text: &str) -> Result<Input, std::convert::Infallible> {
         }
         _ => Input { name: None, path: text.into() },
     })
+}
+
+fn tile_range(text: &str) -> Result<TileRange, &'static str> {
+    if text.trim().eq_ignore_ascii_case("all") {
+        return Ok(None);
+    }
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match [first, last].map(|number| number.trim().parse()) {
+        [Ok(first), Ok(last)] if first <= last => Ok(Some(first..=last)),
+        _ => Err("expected a tile, a range such as `0-7`, or `all`"),
+    }
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {

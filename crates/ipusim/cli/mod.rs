@@ -3,19 +3,23 @@
 mod args;
 mod codelets;
 mod console;
+mod diff;
+mod explain;
 mod machines;
 mod ops;
 mod session;
 mod simulate;
 mod snapshots;
 mod source;
+mod sweep;
+mod views;
 
-use clap::Parser;
 use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 use ipusim_diagnostic::{Code, Diagnostic};
 
-use args::{Arguments, Command};
-use console::Console;
+use args::{Arguments, Command, ViewArgs};
+use console::{Console, Finished};
 use session::Mode;
 
 pub fn main() -> u8 {
@@ -25,15 +29,38 @@ pub fn main() -> u8 {
     };
     let console = Console { json };
     let finished = match command {
-        Command::Run { graph, out } => simulate::main(Mode::Run, &graph, out.as_deref(), console),
-        Command::Estimate(graph) => simulate::main(Mode::Estimate, &graph, None, console),
-        Command::Check(graph) => simulate::main(Mode::Check, &graph, None, console),
+        Command::Run { graph, out, views } => {
+            simulate::main(Mode::Run, &graph, out.as_deref(), &views, console)
+        }
+        Command::Estimate { graph, views } => {
+            simulate::main(Mode::Estimate, &graph, None, &views, console)
+        }
+        Command::Check(graph) => {
+            simulate::main(Mode::Check, &graph, None, &ViewArgs::default(), console)
+        }
+        Command::Explain(args) => explain::main(&args, console),
+        Command::Diff { a, b } => diff::main([&a, &b], console),
+        Command::Sweep(args) => sweep::main(&args, console),
+        Command::Schema => schema(),
+        Command::Completions { shell } => completions(shell, console),
         Command::Test(test) => snapshots::main(&test, console),
         Command::Machines { name } => machines::main(name.as_deref(), console),
         Command::Codelets { name } => codelets::main(name.as_deref(), console),
         Command::Ops { name } => ops::main(name.as_deref(), console),
     };
     finished.unwrap_or_else(|errors| console.fail(&errors))
+}
+
+fn schema() -> Finished {
+    Console { json: true }.result(&ipusim_file::schema(), String::new)?;
+    Ok(0)
+}
+
+fn completions(shell: clap_complete::Shell, console: Console) -> Finished {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "ipusim", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    console.describe("script", &script, || script.to_string())
 }
 
 /// Shows what clap has to say, which may be the help that was asked for.

@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, RecvTimeoutError, bounded};
 use indicatif::{ProgressBar, ProgressStyle};
-use ipusim::{Event, Memory, OutputValues, Simulator, Timing};
+use ipusim::vertex::Family;
+use ipusim::{Code, Event, Inspection, Memory, OutputValues, Simulator, Timing};
 use ipusim_diagnostic::{Diagnostic, Diagnostics, Severity, diagnostic};
 use ipusim_file::{LoadOptions, TestCase};
 use ipusim_machine::Machine;
 use ipusim_report::text::printable;
-use ipusim_report::{HostSeconds, Outcome, Output, show_values};
+use ipusim_report::{HostSeconds, Outcome, Output, Profile, show_values};
 
 use super::args::{OnnxArgs, Settings};
 use super::console::to_stderr;
@@ -37,6 +38,7 @@ pub struct Findings {
     pub params: Vec<(String, String)>,
     pub timing: Option<Timing>,
     pub memory: Option<Memory>,
+    pub profile: Option<Box<Profile>>,
     pub outputs: Option<Vec<OutputValues>>,
     /// The outputs that are held as i32, but shown and saved as i64.
     pub int64_outputs: Vec<String>,
@@ -51,7 +53,7 @@ impl Findings {
         if self.denied { 1 } else { self.diagnostics.exit_status() }
     }
 
-    pub fn outcome(&self, with_timings: bool) -> Outcome<'_> {
+    pub fn outcome(&self, with_timings: bool, per_tile: bool) -> Outcome<'_> {
         let outputs = self.outputs.as_ref().map(|outputs| {
             let each = outputs.iter().map(|OutputValues { name, dtype, shape, values, .. }| {
                 let dtype = if self.int64_outputs.contains(name) { "i64" } else { dtype.name() };
@@ -67,6 +69,7 @@ impl Findings {
             outputs,
             diagnostics: &self.diagnostics,
             host_seconds: with_timings.then_some(self.seconds),
+            per_tile,
         }
     }
 
@@ -82,11 +85,14 @@ impl Findings {
     }
 }
 
+#[derive(Clone)]
 pub struct Session {
     options: LoadOptions,
     onnx: OnnxArgs,
     simulator: Simulator,
     deny_warnings: bool,
+    /// Whether it shows neither progress nor what `print` steps print.
+    is_quiet: bool,
 }
 
 impl Session {
@@ -111,13 +117,50 @@ impl Session {
             onnx: settings.onnx.clone(),
             simulator,
             deny_warnings: settings.deny_warnings,
+            is_quiet: false,
         })
+    }
+
+    pub fn inspecting(self, inspection: Inspection) -> Self {
+        Self { simulator: self.simulator.inspect(inspection), ..self }
+    }
+
+    pub fn allowing_oom(self) -> Self {
+        Self { simulator: self.simulator.allow_oom(true), ..self }
+    }
+
+    /// A session that shows nothing, with other options.
+    pub fn quietly_with(&self, change: impl FnOnce(&mut LoadOptions)) -> Self {
+        let mut session = Self { is_quiet: true, ..self.clone() };
+        change(&mut session.options);
+        session
+    }
+
+    pub fn options(&self) -> &LoadOptions {
+        &self.options
+    }
+
+    pub fn codelets(&self) -> &[Family] {
+        &self.options.codelets
+    }
+
+    /// An estimate, or a run if the cycles depend on values.
+    pub fn figures(&self, file: &Source, test: Option<TestCase>) -> Findings {
+        let found = self.simulate(file, test, Mode::Estimate);
+        match found.diagnostics.iter().any(|diagnostic| diagnostic.code == Code::NeedsValues) {
+            true => self.simulate(file, test, Mode::Run),
+            false => found,
+        }
     }
 
     pub fn simulate(&self, file: &Source, test: Option<TestCase>, mode: Mode) -> Findings {
         let (sender, receiver) = bounded(QUEUED_EVENTS);
         let mut findings = std::thread::scope(|scope| {
-            scope.spawn(|| show_events(receiver));
+            if self.is_quiet {
+                drop(receiver);
+            } else {
+                scope.spawn(|| show_events(receiver));
+            }
             // Dropping the simulator drops the only sender, which ends the thread.
             self.find_out(file, test, mode, self.simulator.clone().events(sender))
         });
@@ -162,13 +205,14 @@ impl Session {
             Ok(report) => {
                 (found.timing, found.memory) = (Some(report.timing), Some(report.memory));
                 (found.outputs, found.diagnostics) = (Some(report.outputs), report.warnings);
+                found.profile = report.profile;
                 found.seconds.load += report.host_seconds.load;
                 found.seconds.build += report.host_seconds.build;
                 found.seconds.replay = report.host_seconds.replay;
             }
             Err(partial) => {
                 (found.timing, found.memory) = (partial.timing, partial.memory);
-                found.diagnostics = partial.diagnostics;
+                (found.diagnostics, found.profile) = (partial.diagnostics, partial.profile);
                 found.seconds.build = start.elapsed().as_secs_f64() - load;
             }
         }

@@ -7,20 +7,37 @@ use ipusim_file::{Destination, Saved};
 use ipusim_report::summary;
 use ipusim_report::text::{counted, printable};
 
-use super::args::GraphArgs;
+use super::args::{GraphArgs, ViewArgs};
 use super::console::{Console, Finished};
 use super::session::{Mode, Session};
 use super::source::Source;
+use super::views::check_apart;
 
-pub fn main(mode: Mode, args: &GraphArgs, out: Option<&Path>, console: Console) -> Finished {
-    let session = Session::start(&args.settings, args.per_tile)?;
+pub fn main(
+    mode: Mode,
+    args: &GraphArgs,
+    out: Option<&Path>,
+    views: &ViewArgs,
+    console: Console,
+) -> Finished {
+    let session = Session::start(&args.settings, args.per_tile)?.inspecting(views.inspection());
     let start = Instant::now();
     let file = Source::open(&args.graph)?;
     let parse_seconds = start.elapsed().as_secs_f64();
+    check_apart(&args.graph, views.paths())?;
     let destination = out.map(Destination::new).transpose()?;
 
     let mut findings = session.simulate(&file, None, mode);
     findings.seconds.load += parse_seconds;
+    let title = args.graph.display().to_string();
+    // A run that does not fit is never begun, so cycles that depend on values take another.
+    let is_cut_short = mode == Mode::Run
+        && findings.timing.is_none()
+        && findings.memory.as_ref().is_some_and(|memory| !memory.fits);
+    let again = (is_cut_short && views.paths().next().is_some())
+        .then(|| session.clone().allowing_oom().simulate(&file, None, mode));
+    let written = views.write(&title, again.as_ref().unwrap_or(&findings), &session);
+    findings.diagnostics.keep(written);
     if let (Some(destination), Some(outputs), 0) =
         (destination, &findings.outputs, findings.exit_status())
     {
@@ -31,8 +48,7 @@ pub fn main(mode: Mode, args: &GraphArgs, out: Option<&Path>, console: Console) 
         findings.diagnostics.keep(destination.save(&arrays.collect::<Vec<_>>()));
     }
 
-    let (outcome, status) = (findings.outcome(args.timings), findings.exit_status());
-    let title = args.graph.display().to_string();
+    let (outcome, status) = (findings.outcome(args.timings, args.per_tile), findings.exit_status());
     console.diagnostics(&findings.diagnostics);
     console.result(&outcome, || match (mode, status) {
         (_, 1..) => String::new(),

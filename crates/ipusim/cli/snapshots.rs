@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use ipusim_diagnostic::{Code, Diagnostic, Diagnostics, diagnostic};
+use ipusim_diagnostic::{Diagnostic, Diagnostics, diagnostic};
 use ipusim_file::{TestCase, read_text, write_whole};
 use ipusim_report::json::{self, DiagnosticJson};
 use ipusim_report::text::{bold, printable};
@@ -13,7 +13,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::args::TestArgs;
 use super::console::{Console, Finished};
-use super::session::{Mode, Session};
+use super::session::Session;
 use super::source::Source;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -158,10 +158,7 @@ impl Tester<'_> {
         file: &Source,
         test: Option<TestCase>,
     ) -> Result<(), Diagnostic> {
-        let mut found = self.session.simulate(file, test, Mode::Estimate);
-        if found.diagnostics.iter().any(|diagnostic| diagnostic.code == Code::NeedsValues) {
-            found = self.session.simulate(file, test, Mode::Run);
-        }
+        let mut found = self.session.figures(file, test);
         let mut verdict = None;
         if let (Some(machine), Some(timing), Some(memory), 0) =
             (&found.machine, &found.timing, &found.memory, found.exit_status())

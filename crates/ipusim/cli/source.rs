@@ -47,6 +47,14 @@ impl Source {
         }
     }
 
+    /// What `--param` can set.
+    pub fn parameters(&self) -> Vec<String> {
+        match self {
+            Self::File(file) => file.parameters().into_iter().map(str::to_owned).collect(),
+            Self::Model(model) => model.dimensions(),
+        }
+    }
+
     pub fn machine(
         &self,
         options: &LoadOptions,

@@ -66,6 +66,14 @@ impl Inputs {
     }
 }
 
+impl Model {
+    /// The symbolic dimensions of its inputs.
+    pub fn dimensions(&self) -> Vec<String> {
+        let inputs = Vec::from_iter(self.inputs.iter().flat_map(Declared::new));
+        inputs.iter().flat_map(Declared::symbols).map(|(_, symbol)| symbol.to_owned()).collect()
+    }
+}
+
 /// The tensor type of an input or an output, if it says what it is.
 pub fn tensor_type(info: &ValueInfoProto) -> Result<Option<&TensorTypeProto>> {
     let not_a_tensor = || {

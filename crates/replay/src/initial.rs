@@ -1,5 +1,7 @@
 //! What the tiles hold when a run starts.
 
+use std::hash::Hasher;
+
 use ipusim_graph::Init;
 use ipusim_region::TensorId;
 use ipusim_schedule::{Place, Schedule, Task};
@@ -68,12 +70,11 @@ pub(crate) fn place(schedule: &Schedule, arena: &mut Arena, seed: u64) {
 pub(crate) fn random_stream(seed: u64, name: &str, chunk: u64) -> impl FnOnce() -> ChaCha8Rng {
     move || {
         // FNV-1a, which unlike a hash map's hasher will never change.
-        let name = name.bytes().fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-        });
+        let mut hasher = fnv::FnvHasher::default();
+        hasher.write(name.as_bytes());
         let mut key = [0; 32];
         key[..8].copy_from_slice(&seed.to_le_bytes());
-        key[8..16].copy_from_slice(&name.to_le_bytes());
+        key[8..16].copy_from_slice(&hasher.finish().to_le_bytes());
         let mut random = ChaCha8Rng::from_seed(key);
         random.set_stream(chunk);
         random

@@ -107,20 +107,20 @@ struct MemoryJson<'a> {
 }
 
 impl<'a> MemoryJson<'a> {
-    fn new(memory: &'a Memory) -> Self {
+    fn new(memory: &'a Memory, per_tile: bool) -> Self {
         Self {
             fits: memory.fits,
             max_tile: memory.max_tile.0,
             max_tile_bytes: memory.max_tile_bytes,
             total_bytes: memory.total_bytes,
-            by_tile: memory.by_tile.as_deref(),
-            by_category: memory.by_tile.is_some().then_some(&memory.by_category),
+            by_tile: memory.by_tile.as_deref().filter(|_| per_tile),
+            by_category: per_tile.then_some(&memory.by_category),
         }
     }
 }
 
 #[derive(Serialize)]
-struct StepJson<'a> {
+pub(crate) struct StepJson<'a> {
     kind: StepKind,
     name: &'a str,
     runs: u64,
@@ -139,7 +139,7 @@ struct StepJson<'a> {
 }
 
 impl<'a> StepJson<'a> {
-    fn new(step: &'a StepTiming) -> Self {
+    pub fn new(step: &'a StepTiming, per_tile: bool) -> Self {
         Self {
             kind: step.kind,
             name: &step.name,
@@ -149,8 +149,8 @@ impl<'a> StepJson<'a> {
             codelets: (step.kind == StepKind::Compute).then_some(&step.codelets),
             bytes: step.bytes,
             plan: step.plan.as_deref(),
-            cycles_by_tile: step.cycles_by_tile.as_deref(),
-            live_bytes: step.cycles_by_tile.is_some().then_some(step.live_bytes),
+            cycles_by_tile: step.cycles_by_tile.as_deref().filter(|_| per_tile),
+            live_bytes: per_tile.then_some(step.live_bytes),
         }
     }
 }
@@ -179,8 +179,10 @@ impl Serialize for Outcome<'_> {
             machine: self.machine.map(MachineJson),
             replicas: self.replicas,
             time,
-            memory: self.memory.map(MemoryJson::new),
-            steps: self.timing.map(|timing| timing.steps.iter().map(StepJson::new).collect()),
+            memory: self.memory.map(|memory| MemoryJson::new(memory, self.per_tile)),
+            steps: self.timing.map(|timing| {
+                timing.steps.iter().map(|step| StepJson::new(step, self.per_tile)).collect()
+            }),
             outputs,
             diagnostics: diagnostics(self.diagnostics),
             timings: self.host_seconds,

@@ -1,26 +1,32 @@
-//! Results as people and scripts read them: a summary, JSON, diagnostics and snapshots.
+//! Results as people and scripts read them: a summary, JSON, diagnostics, snapshots,
+//! explanations, a profile page and a trace.
 //!
 //! Text for people carries ANSI styles, which the caller strips where there is no terminal.
 //! Whatever a user wrote is escaped first.
 //!
-//! Invariant: opens no file, and works out no figure of its own.
+//! Invariant: opens no file, and only adds up the figures that it is given.
 
 mod diagnostics;
+pub mod explain;
+mod findings;
 pub mod json;
+pub mod page;
 mod snapshot;
 mod summary;
 pub mod text;
+mod trace;
 mod values;
 
 use ipusim_diagnostic::Diagnostic;
 use ipusim_graph::Array;
 use ipusim_machine::Machine;
-use ipusim_schedule::{Memory, Timing};
+use ipusim_schedule::{Explanation, Inventory, MatrixWork, Memory, Timing};
 use serde::Serialize;
 
 pub use diagnostics::render_diagnostics;
 pub use snapshot::{Change, Comparison, Snapshot};
 pub use summary::summary;
+pub use trace::trace;
 pub use values::show_values;
 
 /// What a command found out about a graph. After an error, parts are missing.
@@ -40,6 +46,19 @@ pub struct Outcome<'a> {
     pub diagnostics: &'a [Diagnostic],
     /// Time on the host, if it was asked for.
     pub host_seconds: Option<HostSeconds>,
+    /// Whether JSON lists the figures of every tile.
+    pub per_tile: bool,
+}
+
+/// What lies behind the figures of an [`Outcome`].
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    /// For each step that was asked about, why it costs what it does.
+    pub explanations: Vec<Option<Explanation>>,
+    /// What is in memory.
+    pub inventory: Inventory,
+    /// The work of the matrix units.
+    pub matrix_work: MatrixWork,
 }
 
 /// One output of a graph.

@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use ipusim_machine::{Cycles, Machine};
+use ipusim_machine::Machine;
 use ipusim_schedule::{Memory, StepKind, Timing};
 
-use crate::text::{bold, columns, counted, duration, frequency, grouped, printable, size};
+use crate::text::{bold, columns, counted, duration, frequency, grouped, percent, printable, size};
 use crate::{HostSeconds, Outcome, Output, show_values};
 
 const DEAREST_STEPS: usize = 8;
@@ -41,16 +41,12 @@ fn share(part: u64, whole: u64) -> f64 {
     part as f64 / whole.max(1) as f64
 }
 
-fn percent(part: Cycles, timing: &Timing) -> String {
-    format!("{:.1}%", 100.0 * share(part.0, timing.total.0))
-}
-
 fn cycles(timing: &Timing, machine: &Machine) -> String {
     let (time, clock) = (duration(machine.seconds(timing.total)), frequency(machine.clock_hz()));
     let rows = StepKind::ALL.map(|kind| {
         let cycles = timing.cycles[kind];
         let bar = "█".repeat((BAR_WIDTH * share(cycles.0, timing.total.0)).round() as usize);
-        [kind.name().to_owned(), grouped(cycles.0), percent(cycles, timing), bar]
+        [kind.name().to_owned(), grouped(cycles.0), percent(cycles.0, timing.total.0), bar]
     });
     format!(
         "{}, {time} at {clock}\n{}",
@@ -66,7 +62,13 @@ fn dearest_steps(timing: &Timing) -> String {
         let runs =
             if step.runs == 1 { String::new() } else { format!(" (×{})", grouped(step.runs)) };
         let (cycles, kind) = (grouped(step.cycles.0), step.kind.name().to_owned());
-        [cycles, percent(step.cycles, timing), kind, grouped(step.tiles), step.name.clone() + &runs]
+        [
+            cycles,
+            percent(step.cycles.0, timing.total.0),
+            kind,
+            grouped(step.tiles),
+            step.name.clone() + &runs,
+        ]
     });
     let header = ["cycles", "share", "kind", "tiles", "step"].map(str::to_owned);
     let of = shown_of(steps.len());

@@ -50,6 +50,11 @@ pub fn grouped(number: impl Into<u64>) -> String {
     groups.collect::<Vec<_>>().join(",")
 }
 
+/// As in "12.5%".
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
 /// As in "1 tile" and "1,472 tiles".
 pub fn counted(count: impl Into<u64>, noun: &str) -> String {
     let count = count.into();
@@ -88,20 +93,19 @@ pub fn size(bytes: u64) -> String {
 
 /// Lines of aligned cells, each line indented by two spaces. `alignment` has `<` or `>` for each
 /// column. Cells are escaped.
-pub fn columns<const N: usize>(
-    alignment: &[u8; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> String {
+pub fn columns(alignment: &[u8], rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> String {
     /// A longer cell pushes the rest of its own row aside, and no other.
     const WIDEST: usize = 60;
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].width().min(WIDEST)).max().unwrap_or(0)
-    });
+    let escaped = |row: &[String]| Vec::from_iter(row.iter().map(|cell| printable(cell)));
+    let rows = Vec::from_iter(rows.into_iter().map(|row| escaped(row.as_ref())));
+    let widths =
+        Vec::from_iter((0..alignment.len()).map(|column| {
+            rows.iter().map(|row| row[column].width().min(WIDEST)).max().unwrap_or(0)
+        }));
     let mut table = String::new();
     for row in &rows {
         let mut line = String::new();
-        for ((cell, width), side) in row.iter().zip(widths).zip(alignment) {
+        for ((cell, width), side) in row.iter().zip(&widths).zip(alignment) {
             let padding = " ".repeat(width.saturating_sub(cell.width()));
             let (first, second) = if *side == b'>' { (&padding, cell) } else { (cell, &padding) };
             write!(line, "  {first}{second}").expect("a string takes any text");

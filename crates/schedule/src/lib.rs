@@ -10,12 +10,16 @@
 //! 4. `liveness` and `allocate` give every buffer an address, and `memory` reads the figures off.
 //!
 //! `timing` then walks the phases with a clock for each tile, for an estimate and a run alike.
+//! `inspect` looks into the result, for those who ask why.
 //!
 //! Invariant: knows no op and no codelet, and never computes a value.
 
 mod access;
 mod allocate;
+mod course;
 mod defined;
+mod explanation;
+mod inspect;
 mod liveness;
 mod lower;
 mod memory;
@@ -32,6 +36,12 @@ use ipusim_region::{TensorId, TileId};
 
 pub use access::{Access, Use};
 pub use allocate::Allocation;
+pub use course::{Course, Moment, Played};
+pub use explanation::{
+    Arrival, Cost, Explanation, Move, PlanEntry, TileCopy, VertexGroup, WorkerLoad,
+};
+pub use inspect::MatrixWork;
+pub use memory::{Held, Inventory};
 pub use movement::{Delivery, Movement, Place, Transfer};
 pub use profile::{ByKind, Memory, StepKind, StepTiming, Timing};
 pub use timing::Decisions;
@@ -76,6 +86,7 @@ pub struct Schedule {
     live_bytes: Vec<Bytes>,
     warnings: Diagnostics,
     out_of_memory: Option<Diagnostic>,
+    copy: CopyCodelet,
     per_tile: bool,
     for_replay: bool,
 }
@@ -111,6 +122,7 @@ impl Schedule {
             live_bytes,
             warnings: diagnostics,
             out_of_memory,
+            copy: options.copy,
             per_tile: options.per_tile,
             for_replay: options.for_replay,
         })

@@ -3,6 +3,7 @@
 mod copy;
 mod execute;
 mod hazards;
+mod notes;
 mod traffic;
 mod twin;
 mod workers;
@@ -18,7 +19,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::work::{Load, Phase, Resident};
-use crate::{BufferId, Options, PerTile, Site, StepKind, Task, Tree, Use, Work};
+use crate::{BufferId, Explanation, Options, PerTile, Site, StepKind, Task, Tree, Use, Work};
 
 /// Blocks start on whole vectors at the least.
 const LEAST_ALIGN: Bytes = Bytes(8);
@@ -43,6 +44,8 @@ struct Lowering<'a> {
     resident: FxHashMap<TileId, Resident>,
     work: Work,
     diagnostics: Diagnostics,
+    /// When explaining, one for each phase to come, with the tile to look at. Otherwise none.
+    notes: Vec<Explanation>,
 }
 
 /// A buffer whose blocks grow as parts of them are handed out.
@@ -116,7 +119,27 @@ impl<'a> Context<'a> {
         lowered.into_iter().map(|(work, found)| (diagnostics.extend(found), work).1).collect()
     }
 
-    fn lower(&self, index: usize) -> (Work, Diagnostics) {
+    /// Explains each phase of a task, on the tile that is given for it.
+    pub fn explain(&self, task: usize, tiles: Vec<Option<TileId>>) -> Vec<Explanation> {
+        let about = |tile: Option<TileId>| Explanation {
+            tile: tile.map(|tile| tile.0),
+            ..Explanation::default()
+        };
+        self.lowered(task, tiles.into_iter().map(about).collect()).notes
+    }
+
+    fn lower(&self, task: usize) -> (Work, Diagnostics) {
+        let lowering = self.lowered(task, Vec::new());
+        let work = Work {
+            scratch: by_tile(lowering.scratch.used),
+            constant_space: by_tile(lowering.constants.used),
+            resident: by_tile(lowering.resident),
+            ..lowering.work
+        };
+        (work, lowering.diagnostics)
+    }
+
+    fn lowered(&self, index: usize, notes: Vec<Explanation>) -> Lowering<'a> {
         let (task, site) = &self.tree.tasks()[index];
         let [scratch, constants] = BufferId::of_task(self.graph.tensors().len(), index)
             .map(|buffer| Space { buffer, align: self.align, used: FxHashMap::default() });
@@ -129,15 +152,10 @@ impl<'a> Context<'a> {
             resident: FxHashMap::default(),
             work: Work::default(),
             diagnostics: Diagnostics::default(),
+            notes,
         };
         lowering.lower(task);
-        let work = Work {
-            scratch: by_tile(lowering.scratch.used),
-            constant_space: by_tile(lowering.constants.used),
-            resident: by_tile(lowering.resident),
-            ..lowering.work
-        };
-        (work, lowering.diagnostics)
+        lowering
     }
 }
 

@@ -1,5 +1,7 @@
 //! What takes memory, and the figures that are read off the allocation.
 
+mod inventory;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -11,6 +13,8 @@ use rustc_hash::FxHashMap;
 
 use crate::liveness::{Lives, Time};
 use crate::{Allocation, BufferId, CopyCodelet, Memory, PerTile, Site, Task, Tree, Work};
+
+pub use inventory::{Held, Inventory};
 
 const LARGEST_NAMED: usize = 5;
 

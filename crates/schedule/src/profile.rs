@@ -77,6 +77,9 @@ pub struct Timing {
     pub tile_mean: ByKind<f64>,
     /// The steps that ran, in program order.
     pub steps: Vec<StepTiming>,
+    /// The order in which they ran, if per-tile figures were asked for.
+    #[doc(hidden)]
+    pub course: crate::Course,
 }
 
 /// One row of a [`Timing`].

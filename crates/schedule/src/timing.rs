@@ -7,6 +7,7 @@ use ipusim_machine::Cycles;
 use ipusim_region::TileId;
 use rustc_hash::FxHashMap;
 
+use crate::course::Recorder;
 use crate::work::{Load, Phase};
 use crate::{Block, ByKind, Node, Schedule, SiteId, StepKind, StepTiming, Timing};
 
@@ -62,6 +63,7 @@ struct Walk<'a> {
     decisions: Decisions<'a>,
     clocks: Clocks,
     ledger: Ledger,
+    recorder: Recorder,
     syncs: u64,
     sites_walked: u64,
 }
@@ -74,6 +76,11 @@ impl Schedule {
             decisions,
             clocks: Clocks::default(),
             ledger: Ledger::default(),
+            recorder: if self.per_tile {
+                Recorder::for_tiles(self.graph.num_tiles())
+            } else {
+                Recorder::default()
+            },
             syncs: 0,
             sites_walked: 0,
         };
@@ -85,11 +92,22 @@ impl Schedule {
         let mut steps = vec![self.row("start", &start_phase, 1, start)];
         steps[0].live_bytes = self.live_bytes.first().copied().unwrap_or(self.memory.total_bytes);
         let mut tile_mean = ByKind::<f64>::default();
-        for ((site, phase), (runs, cycles)) in BTreeMap::from_iter(walk.ledger) {
+        let ledger = BTreeMap::from_iter(walk.ledger);
+        let course =
+            walk.recorder.finish(ledger.keys().filter(|_| self.per_tile).map(|&(site, phase)| {
+                ((site, phase), matches!(self.work(site).phases[phase].load, Load::All(_)))
+            }));
+        for ((site, phase), (runs, cycles)) in ledger {
             let phase = &self.work(site).phases[phase];
             let row = self.row(&self.tree.site(site).label, phase, runs, cycles);
             let runs_vertices = phase.kind == StepKind::Compute && phase.suffix.is_empty();
-            let plan = self.tree.site(site).plan.clone().filter(|_| runs_vertices);
+            let plan = self
+                .tree
+                .site(site)
+                .plan
+                .as_ref()
+                .filter(|_| runs_vertices)
+                .map(|plan| plan.summary.clone());
             steps.push(StepTiming { live_bytes: self.live_bytes[site.index()], plan, ..row });
             tile_mean[phase.kind] += runs as f64
                 * match &phase.load {
@@ -109,7 +127,7 @@ impl Schedule {
         }
         tile_mean.sync =
             (total.0 as f64 - tile_mean.compute - tile_mean.exchange - tile_mean.host).max(0.0);
-        Ok(Timing { total, cycles, tile_mean, steps })
+        Ok(Timing { total, cycles, tile_mean, steps, course })
     }
 
     fn row(&self, label: &str, phase: &Phase, runs: u64, cycles: Cycles) -> StepTiming {
@@ -184,6 +202,7 @@ impl Walk<'_> {
                 }
             };
             self.charge((site, index), 1, rise);
+            self.recorder.ran(site, index);
         }
         Ok(())
     }
@@ -200,9 +219,12 @@ impl Walk<'_> {
         }
         let syncs = self.syncs;
         round(self)?;
+        let second_round = self.recorder.mark();
         if self.syncs > syncs {
             // A sync forgets what came before it, so every later round is the same.
             let steady = self.apart(round)?;
+            let each: Cycles = steady.values().map(|&(_, cycles)| cycles).sum();
+            self.recorder.again(second_round, rounds - 2, each * (rounds - 2));
             steady.into_iter().for_each(|(row, (runs, cycles))| {
                 self.charge(row, runs.saturating_mul(rounds - 1), cycles * (rounds - 1))
             });
@@ -218,6 +240,7 @@ impl Walk<'_> {
         self.collect_loads(body, rounds - 2, &mut loads);
         let mut skipped = self.clocks.advance(loads.into_iter());
         let last = BTreeMap::from_iter(self.apart(round)?);
+        self.recorder.again(second_round, rounds - 2, skipped);
         let mut weight: Cycles = last.values().map(|&(_, cycles)| cycles).sum();
         for (row, (runs, cycles)) in last {
             let share = Cycles(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ipusim_diagnostic::{Result, Span, diagnostic};
 use ipusim_graph::{
-    Action, ComputeSetId, FunctionId, Graph, Program, Step, StepId, StreamId, Tensor,
+    Action, ComputeSetId, FunctionId, Graph, PlanNote, Program, Step, StepId, StreamId, Tensor,
 };
 use ipusim_region::Renaming;
 use rustc_hash::FxHashMap;
@@ -13,7 +13,9 @@ use rustc_hash::FxHashMap;
 const MAX_EXPANDED_STEPS: u64 = 4_000_000;
 
 /// A place in the program where work is done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct SiteId(u32);
 
 impl SiteId {
@@ -31,7 +33,7 @@ pub struct Site {
     /// The text behind it.
     pub origin: Option<Span>,
     /// The plan that an op chose, if this site carries it out.
-    pub plan: Option<String>,
+    pub plan: Option<Arc<PlanNote>>,
     task: u32,
 }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use std::hash::Hasher;
+
 use ipusim_codelets::reduce::Operation;
 use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{Graph, Tensor};
@@ -371,9 +373,8 @@ fn homes_in_place(
 
 /// FNV-1a, folded so that its low bits depend on all the input.
 fn stable_hash(words: impl Iterator<Item = u64>) -> u64 {
-    let bytes = words.flat_map(u64::to_le_bytes);
-    let hash = bytes.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    });
+    let mut hasher = fnv::FnvHasher::default();
+    words.for_each(|word| hasher.write(&word.to_le_bytes()));
+    let hash = hasher.finish();
     hash ^ (hash >> 32)
 }

@@ -64,7 +64,10 @@ impl Snapshot {
             before: Some(self.totals[place]),
             after: Some(newer.totals[place]),
         });
-        let [old, new] = [self, newer].map(|x| x.settings.iter().collect::<BTreeSet<_>>());
+        let is_shared =
+            |line: &&String| self.has_params == newer.has_params || !line.starts_with("param ");
+        let [old, new] =
+            [self, newer].map(|x| BTreeSet::from_iter(x.settings.iter().filter(is_shared)));
         let gone = old.difference(&new).map(|line| format!("- {line}"));
         Comparison {
             changes: totals.chain(steps).filter(|change| change.before != change.after).collect(),

@@ -3,6 +3,7 @@
 //! The columns have fixed widths, so that a change to one step changes one line.
 
 mod compare;
+mod result;
 
 use std::fmt;
 use std::sync::Arc;
@@ -25,6 +26,8 @@ const TOTALS: [&str; 3] = ["cycles", "max_tile_bytes", "total_bytes"];
 pub struct Snapshot {
     /// The lines for the machine, its changed keys and the parameters.
     settings: Vec<String>,
+    /// A JSON result does not record them.
+    has_params: bool,
     totals: [u64; TOTALS.len()],
     steps: Vec<Row>,
 }
@@ -45,23 +48,13 @@ impl Snapshot {
         timing: &Timing,
         memory: &Memory,
     ) -> Self {
-        let plain = Machine::named(machine.name()).unwrap_or_default();
-        let keys = Machine::KEYS.iter().filter_map(|key| {
-            let value =
-                machine.get(key.name).filter(|own| plain.get(key.name).as_ref() != Some(own))?;
-            Some(format!("set {} = {value}", key.name))
-        });
-        let params = params.iter().map(|(name, value)| format!("param {name} = {value}"));
-        let settings =
-            [format!("machine {}", machine.name())].into_iter().chain(keys).chain(params);
-        let steps = timing.steps.iter().map(|step| Row {
-            kind: step.kind,
-            cycles: step.cycles.0,
-            runs: step.runs,
-            name: printable(&step.name).trim().to_owned(),
-        });
+        let steps = timing
+            .steps
+            .iter()
+            .map(|step| Row::new(step.kind, step.cycles.0, step.runs, &step.name));
         Self {
-            settings: settings.map(|line| printable(&line).trim().to_owned()).collect(),
+            settings: settings(machine, params),
+            has_params: true,
             totals: [timing.total.0, memory.max_tile_bytes.0, memory.total_bytes.0],
             steps: steps.collect(),
         }
@@ -110,11 +103,33 @@ impl Snapshot {
         if let Some(missing) = totals.iter().position(Option::is_none) {
             return Err(wrong(header, &format!("it has no `{}`", TOTALS[missing])));
         }
-        Ok(Self { settings, totals: totals.map(Option::unwrap_or_default), steps })
+        Ok(Self {
+            settings,
+            has_params: true,
+            totals: totals.map(Option::unwrap_or_default),
+            steps,
+        })
     }
 }
 
+/// A line for the machine, for each key that is not as in the built-in one, and for each parameter.
+fn settings(machine: &Machine, params: &[(String, String)]) -> Vec<String> {
+    let plain = Machine::named(machine.name()).unwrap_or_default();
+    let keys = Machine::KEYS.iter().filter_map(|key| {
+        let value =
+            machine.get(key.name).filter(|own| plain.get(key.name).as_ref() != Some(own))?;
+        Some(format!("set {} = {value}", key.name))
+    });
+    let params = params.iter().map(|(name, value)| format!("param {name} = {value}"));
+    let lines = [format!("machine {}", machine.name())].into_iter().chain(keys).chain(params);
+    lines.map(|line| printable(&line).trim().to_owned()).collect()
+}
+
 impl Row {
+    fn new(kind: StepKind, cycles: u64, runs: u64, name: &str) -> Self {
+        Self { kind, cycles, runs, name: printable(name).trim().to_owned() }
+    }
+
     fn parse(kind: &str, rest: &str) -> Option<Self> {
         let kind = StepKind::ALL.into_iter().find(|known| known.name() == kind)?;
         let (cycles, rest) = first_word(rest);

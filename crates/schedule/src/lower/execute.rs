@@ -55,6 +55,7 @@ impl Lowering<'_> {
         self.work.before = gather.finish(self, "", "/copy_in");
         self.run_vertices(set, &interference, &operands);
         self.work.after = scatter.finish(self, "/out", "/copy_out");
+        self.note_vertices(set, &interference, &operands);
         if self.options.for_replay {
             self.work.operands = operands;
         }
@@ -255,12 +256,12 @@ impl Lowering<'_> {
     }
 }
 
-fn vertices(set: &ComputeSet) -> impl Iterator<Item = VertexId> + use<> {
+pub(super) fn vertices(set: &ComputeSet) -> impl Iterator<Item = VertexId> + use<> {
     (0..set.vertices().len() as u32).map(VertexId)
 }
 
 /// Where the parcels of (place in an edge, slot) start, if they are one run of one block.
-fn contiguous_home(parcels: &[Parcel], size: u64) -> Option<(Place, Bytes)> {
+pub(super) fn contiguous_home(parcels: &[Parcel], size: u64) -> Option<(Place, Bytes)> {
     let first_slot = |parcel: &Parcel| parcel.piece.base[1] - parcel.piece.base[0];
     let first = parcels.first()?;
     let in_step = |parcel: &Parcel| {
@@ -287,7 +288,7 @@ fn in_place(
 
 /// For each vertex that must take turns with others, because they write one store unit in place:
 /// the first vertex of its group.
-fn turn_takers(
+pub(super) fn turn_takers(
     interference: &Interference,
     operands: &[Operand],
     scratch: BufferId,

@@ -6,6 +6,7 @@
 
 mod exchange;
 mod route;
+mod watch;
 
 use std::hash::BuildHasher;
 
@@ -18,6 +19,7 @@ use crate::work::{Load, Phase};
 use crate::{CopyCodelet, Movement, Place, StepKind};
 use exchange::{Exchange, Inbound};
 use route::{Copies, Route};
+use watch::Watch;
 
 /// A strided piece of data at its source.
 pub(super) struct Parcel {
@@ -51,6 +53,7 @@ pub(super) struct Traffic<'a> {
     exchange: Exchange<'a>,
     tiles: FxHashMap<TileId, OnTile>,
     movement: Option<Movement>,
+    watch: Watch,
     /// Kept from one multicast to the next, for its room.
     routes: Vec<(Place, Route)>,
 }
@@ -66,6 +69,7 @@ impl<'a> Traffic<'a> {
             exchange: Exchange::new(lowering.graph, sources),
             tiles: FxHashMap::default(),
             movement: lowering.options.for_replay.then(Movement::default),
+            watch: Watch::new(lowering),
             routes: Vec::new(),
         }
     }
@@ -85,6 +89,7 @@ impl<'a> Traffic<'a> {
                 self.receive(to.tile, delivery, Inbound::of(&route));
             }
         }
+        self.show(to, size, parcels);
         self.record(parcels, size, (to, Bytes::ZERO), &[]);
     }
 
@@ -92,6 +97,7 @@ impl<'a> Traffic<'a> {
     /// that is the sum of their numbers and not the product.
     pub fn multicast(&mut self, receivers: &[(Place, Bytes)], size: u64, parcels: &[Parcel]) {
         let Some(&first) = receivers.first() else { return };
+        receivers.iter().for_each(|&(to, _)| self.show(to, size, parcels));
         self.record(parcels, size, first, receivers);
         let mut routes = std::mem::take(&mut self.routes);
         routes.clear();
@@ -132,7 +138,7 @@ impl<'a> Traffic<'a> {
         copy_suffix: &'static str,
     ) -> Movement {
         let workers = self.machine.workers();
-        let (mut times, mut vertices) = (Vec::new(), 0);
+        let (mut times, mut watched, mut vertices) = (Vec::new(), Vec::new(), 0);
         for (tile, OnTile { mut copies, landing, optional: (optional, bytes) }) in
             by_tile(self.tiles)
         {
@@ -140,6 +146,7 @@ impl<'a> Traffic<'a> {
             let as_copies = time(copies + optional) - time(copies);
             if self.exchange.is_needed() && self.machine.exchange_time(bytes) < as_copies {
                 self.exchange.loop_back(tile, bytes, optional.pieces);
+                self.watch.looped_back.extend(self.watch.covers(tile).then_some(tile));
             } else {
                 copies = copies + optional;
             }
@@ -152,13 +159,29 @@ impl<'a> Traffic<'a> {
                 resident.needs_copy_code = true;
                 vertices += u64::from(copies.vertices(self.copy, workers));
                 times.push((tile, time(copies)));
+                watched.extend(self.watch.covers(tile).then_some((tile, copies)));
             }
         }
+        if self.exchange.is_needed() {
+            self.watch.note_arrivals(lowering);
+        }
         self.exchange.finish(lowering, exchange_suffix);
+        for (tile, copies) in watched {
+            self.watch.note_copies(lowering, tile, copies);
+        }
         if !times.is_empty() {
             push_copies(lowering, copy_suffix, times, vertices);
         }
         self.movement.unwrap_or_default()
+    }
+
+    fn show(&mut self, to: Place, size: u64, parcels: &[Parcel]) {
+        if self.watch.covers(to.tile) {
+            for parcel in parcels {
+                let route = Route::of(parcel, size, self.machine, self.copy);
+                self.watch.see(to, parcel, (size, &route), self.is_foreign);
+            }
+        }
     }
 
     fn keep_local(&mut self, tile: TileId, route: &Route) {

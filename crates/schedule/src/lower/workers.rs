@@ -9,13 +9,24 @@ use smallvec::{SmallVec, smallvec};
 /// the first worker that is free.
 pub(super) fn tile_time(vertices: &mut [u64], workers: u32) -> Cycles {
     vertices.sort_unstable_by_key(|&cycles| Reverse(cycles));
+    let loads = deal(vertices.iter().copied(), workers, |_, _| ());
+    (0..).zip(loads).map(|(worker, load)| finish(worker, load, workers)).max().unwrap_or_default()
+}
+
+/// The load of each worker that gets any. `assign` is told each vertex's place and its worker.
+pub(super) fn deal(
+    vertices: impl ExactSizeIterator<Item = u64>,
+    workers: u32,
+    mut assign: impl FnMut(usize, usize),
+) -> SmallVec<[u64; 8]> {
     let mut loads: SmallVec<[u64; 8]> = smallvec![0; vertices.len().min(workers as usize)];
-    for &cycles in vertices.iter() {
-        if let Some(load) = loads.iter_mut().min() {
+    for (vertex, cycles) in vertices.enumerate() {
+        if let Some((worker, load)) = loads.iter_mut().enumerate().min_by_key(|(_, load)| **load) {
             *load = load.saturating_add(cycles);
+            assign(vertex, worker);
         }
     }
-    (0..).zip(loads).map(|(worker, load)| finish(worker, load, workers)).max().unwrap_or_default()
+    loads
 }
 
 /// When worker number `worker` ends `load` worker cycles. Workers issue in turn, so each is a

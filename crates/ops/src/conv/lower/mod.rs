@@ -23,7 +23,7 @@ use super::geometry::{Geometry, PerAxis};
 use super::grouping::Venue;
 use super::homes::{Block, Dealt, Homes, store, volume};
 use super::indexing::{INNER, RANK};
-use super::plan::{Options, Pass, Plan, Target, next_depth, plan};
+use super::plan::{Choice, Options, Pass, Plan, Target, next_depth, note, plan};
 use super::rows::part;
 use super::shapes::External;
 use super::transform::{Deferred, Transformed, defer_dilation};
@@ -60,17 +60,20 @@ pub(crate) fn lower(graph: &mut Graph, jobs: &[(Job, Range<u32>)]) -> Result<Vec
 
     for round in 0..lowerings.iter().map(|one| one.plan.serial.rounds()).max().unwrap_or(0) {
         let mut sets = vec![Recipe::new("convolve")];
-        let mut plans = Vec::new();
         let all = lowerings.iter_mut().zip(&sources);
         for (lowering, sources) in all.filter(|(one, _)| round < one.plan.serial.rounds()) {
             lowering.round(graph, sources, &mut sets, round)?;
-            let geometry = &lowering.job.geometry;
-            plans.push(format!("{geometry}: {}", lowering.plan.describe(geometry.axes.len())));
         }
         for (index, set) in sets.into_iter().enumerate() {
             graph.execute_recipe(set)?;
             if (round, index) == (0, 0) {
-                graph.note_plan(plans.join(" | "));
+                let choices = lowerings.iter().map(|one| Choice {
+                    geometry: one.job.geometry.clone(),
+                    options: one.job.options,
+                    target: one.target,
+                    plan: one.plan.clone(),
+                });
+                graph.note_plan(note(choices.collect()));
             }
         }
     }

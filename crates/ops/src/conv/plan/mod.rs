@@ -7,6 +7,7 @@
 mod estimate;
 mod joint;
 mod method;
+mod note;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use estimate::{is_single_block, next_depth};
 pub use method::ConvMethod;
 pub(crate) use method::Method;
+pub(crate) use note::{Choice, note};
 pub(crate) use search::useful_splits;
 
 use super::geometry::{Geometry, MAX_AXES, crossed};

@@ -37,19 +37,34 @@ fn doublings(bytes: u64, memory: u64) -> u32 {
 }
 
 pub(super) fn best(geometry: &Geometry, options: Options, target: Target) -> Option<Plan> {
+    best_besides(&[], geometry, options, target)
+}
+
+/// The best plan that has the method and the transform of none of `known`.
+pub(super) fn best_besides(
+    known: &[Plan],
+    geometry: &Geometry,
+    options: Options,
+    target: Target,
+) -> Option<Plan> {
     let request = Request { is_matmul: geometry.axes.is_empty(), options, target: &target };
     let mut transforms = Transform::candidates(geometry, request.is_matmul);
     transforms.retain(|(_, geometry)| geometry.dense_products() <= MOST_PRODUCTS);
     let search = |memory: u64, serials: &dyn Fn(&Transform) -> Vec<Serial>| {
         let mut candidates = Vec::new();
         for transformed in &transforms {
-            let methods = Method::candidates(&transformed.1, options, &target);
+            let mut methods = Method::candidates(&transformed.1, options, &target);
+            for plan in known.iter().filter(|plan| plan.transform == transformed.0) {
+                methods.retain(|&method| method != plan.method);
+            }
             for serial in serials(&transformed.0) {
                 let new = |&method| Candidate::new(request, transformed, method, serial, None);
                 candidates.extend(methods.iter().map(new));
             }
         }
-        best_of(&candidates, memory, geometry.dense_products() >= LEAST_PARALLEL_PRODUCTS)
+        // Runners-up are found under a lock, which a thread that took other work could ask for again.
+        let parallel = known.is_empty() && geometry.dense_products() >= LEAST_PARALLEL_PRODUCTS;
+        best_of(&candidates, memory, parallel)
     };
     let unbounded = search(u64::MAX, &|_| vec![Serial::NONE]);
     if unbounded.as_ref().is_some_and(|plan| plan.bytes <= options.memory) {

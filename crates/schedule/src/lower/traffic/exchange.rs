@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use super::route::{Copies, Route};
 use crate::lower::{Lowering, by_tile};
 use crate::work::{Load, Phase};
-use crate::{BufferId, Place, StepKind};
+use crate::{BufferId, Cost, Place, StepKind};
 
 // Estimates of exchange code, whose instructions have 4 bytes.
 /// One instruction sends a message.
@@ -87,6 +87,54 @@ struct Links {
     sent: Bytes,
     received: Bytes,
     hops: u32,
+}
+
+/// What one tile does at once, after the latency.
+struct Duties {
+    received: Bytes,
+    /// What a shared bus takes off that.
+    saved: Bytes,
+    sent: Bytes,
+    /// What its slowest sender has sent by the end of the last message for it.
+    awaited: Bytes,
+    on_links: Cycles,
+}
+
+impl Duties {
+    fn time(&self, machine: &Machine) -> Cycles {
+        let busiest = (self.received - self.saved).max(self.sent).max(self.awaited);
+        machine.exchange_latency_cycles() + machine.exchange_time(busiest).max(self.on_links)
+    }
+
+    fn costs(&self, machine: &Machine) -> Vec<Cost> {
+        let Self { received, saved, sent, awaited, on_links } = *self;
+        let rate =
+            format!("at {} a cycle (exchange_bytes_per_cycle)", machine.exchange_bytes_per_cycle());
+        let bus =
+            if saved > Bytes::ZERO { ", some at its bus's full width (tiles_per_bus)" } else { "" };
+        let mut costs = vec![
+            Cost::new(
+                machine.exchange_time(received - saved),
+                format!("receiving {received} bytes {rate}{bus}"),
+            ),
+            Cost::new(machine.exchange_time(sent), format!("sending {sent} bytes {rate}")),
+            Cost::new(
+                machine.exchange_time(awaited),
+                format!(
+                    "waiting for a sender, which sends {awaited} bytes until it is done with this tile"
+                ),
+            ),
+            Cost::new(on_links, "its chip's links (link_latency_seconds, link_bytes_per_second)"),
+        ];
+        costs.retain(|cost| cost.cycles > Cycles::ZERO);
+        costs.sort_by_key(|cost| std::cmp::Reverse(cost.cycles));
+        costs.iter_mut().skip(1).for_each(|cost| cost.counts = false);
+        costs.insert(
+            0,
+            Cost::new(machine.exchange_latency_cycles(), "the latency (exchange_latency_cycles)"),
+        );
+        costs
+    }
 }
 
 pub(super) struct Exchange<'a> {
@@ -209,18 +257,20 @@ impl<'a> Exchange<'a> {
             for (tile, port) in bus {
                 let awaited =
                     port.inbox.iter().map(|&(delivery, _)| sent_by[delivery as usize]).max();
-                let busiest = (port.received + port.looped_back - saved)
-                    .max(sent[times.len()])
-                    .max(awaited.unwrap_or_default());
                 let links = self.links.get(&self.ipu(*tile));
-                let on_links = links.map_or(Cycles::ZERO, |links| {
-                    machine.link_time(links.sent.max(links.received), links.hops)
-                });
-                times.push((
-                    *tile,
-                    machine.exchange_latency_cycles()
-                        + machine.exchange_time(busiest).max(on_links),
-                ));
+                let duties = Duties {
+                    received: port.received + port.looped_back,
+                    saved,
+                    sent: sent[times.len()],
+                    awaited: awaited.unwrap_or_default(),
+                    on_links: links.map_or(Cycles::ZERO, |links| {
+                        machine.link_time(links.sent.max(links.received), links.hops)
+                    }),
+                };
+                times.push((*tile, duties.time(machine)));
+                if let Some(note) = lowering.note_ahead(1, *tile) {
+                    note.costs = duties.costs(machine);
+                }
             }
         }
 

@@ -67,7 +67,7 @@ impl Sub for Copies {
     }
 }
 
-fn per_piece(codelet: CopyCodelet) -> u64 {
+pub(super) fn per_piece(codelet: CopyCodelet) -> u64 {
     (codelet.worker_cycles)(0, 0, VECTOR_BYTES)
 }
 
