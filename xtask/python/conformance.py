@@ -31,6 +31,8 @@ GENERATED = re.compile(r"(?<=<!-- conformance -->\n).*(?=<!-- end -->)", re.DOTA
 TOLERANCES = {"rtol": 1e-3, "atol": 1e-7}
 LEAST_PASSING = 0.97
 TIMEOUT_SECONDS = 120
+# The values are what is judged, and one pooling case has windows too large for a tile.
+FLAGS = ["--threads=1", "--allow-oom"]
 TABLE_COLUMNS = 4
 
 OPS = frozenset(
@@ -76,7 +78,7 @@ def judge(graph: onnx.GraphProto, data: Path) -> str:
     inputs = [f"--input={name}={data}/input_{place}.pb" for place, name in enumerate(names)]
     with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder, "out.npz")
-        line = command("run", data.with_name("model.onnx"), *inputs, "--threads=1", "--out", saved)
+        line = command("run", data.with_name("model.onnx"), *inputs, "--out", saved, *FLAGS)
         done = subprocess.run(line, capture_output=True, timeout=TIMEOUT_SECONDS, check=False)
         if done.returncode == 0:
             with np.load(saved) as outputs:

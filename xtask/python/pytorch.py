@@ -93,7 +93,7 @@ class Network(nn.Module):  # type: ignore[misc]
 def convolutional() -> tuple[Network, Any]:
     def function(layers: Any, x: Any) -> Any:  # noqa: ANN401
         x = nn.functional.max_pool2d(layers.batch(layers.stem(x)).relu(), 3, 2, 1)
-        x = x + layers.group(layers.depthwise(x)).clamp(-1, 1.5)
+        x = x + layers.group(layers.depthwise(x)).clamp(-1.0, 1.5)
         x = torch.cat([nn.functional.silu(x), layers.instance(layers.dilated(x))], 1)
         x = nn.functional.avg_pool2d(layers.up(x), 3, 2, 1)
         pooled = x.mean((2, 3)) + 0.01 * torch.linalg.vector_norm(x, 1, (2, 3))

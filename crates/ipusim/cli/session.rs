@@ -209,6 +209,10 @@ impl Session {
                 found.seconds.load += report.host_seconds.load;
                 found.seconds.build += report.host_seconds.build;
                 found.seconds.replay = report.host_seconds.replay;
+                loaded.fusions.blame_node(&mut found.diagnostics, || {
+                    let graph = file.build_unfused(&options, &self.onnx)?;
+                    Some(simulator.allow_oom(true).run(graph).ok()?.warnings)
+                });
             }
             Err(partial) => {
                 (found.timing, found.memory) = (partial.timing, partial.memory);

@@ -5,7 +5,7 @@ use std::path::Path;
 use ipusim::{DType, Graph, Machine};
 use ipusim_diagnostic::{Diagnostic, Diagnostics, diagnostic};
 use ipusim_file::{GraphFile, LoadOptions, TestCase};
-use ipusim_onnx::Model;
+use ipusim_onnx::{Fusions, Model};
 
 use super::args::OnnxArgs;
 
@@ -22,6 +22,7 @@ pub struct Built {
     /// The outputs that are held as i32, but shown and saved as i64.
     pub int64_outputs: Vec<String>,
     pub read_seconds: f64,
+    pub fusions: Fusions,
 }
 
 impl Source {
@@ -83,6 +84,7 @@ impl Source {
                 params: loaded.params,
                 int64_outputs: Vec::new(),
                 read_seconds: loaded.read_seconds,
+                fusions: Fusions::default(),
             }),
             Self::Model(model) => {
                 let imported = model.build(&model_options(options, onnx)?)?;
@@ -99,13 +101,20 @@ impl Source {
                     params: dims.chain(flags).collect(),
                     int64_outputs: imported.int64_outputs,
                     read_seconds: imported.read_seconds,
+                    fusions: imported.fusions,
                 })
             }
         }
     }
+
+    /// A model's graph with steps of its own for each node.
+    pub fn build_unfused(&self, options: &LoadOptions, onnx: &OnnxArgs) -> Option<Graph> {
+        let Self::Model(model) = self else { return None };
+        Some(model.build(&model_options(options, onnx).ok()?.unfused()).ok()?.graph)
+    }
 }
 
-pub fn model_options(
+fn model_options(
     options: &LoadOptions,
     onnx: &OnnxArgs,
 ) -> Result<ipusim_onnx::Options, Diagnostics> {

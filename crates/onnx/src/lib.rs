@@ -9,6 +9,7 @@
 //! nothing of tiles, cycles or results.
 
 mod emit;
+mod fusions;
 mod import;
 mod inputs;
 mod mapped;
@@ -24,6 +25,7 @@ mod types;
 use ipusim_diagnostic::{Diagnostics, Result, diagnostic, unknown_name};
 use ipusim_graph::Graph;
 
+pub use fusions::Fusions;
 pub use model::Model;
 pub use options::Options;
 
@@ -43,6 +45,8 @@ pub struct Imported {
     pub int64_outputs: Vec<String>,
     /// The host time that went to reading and folding values.
     pub read_seconds: f64,
+    /// The steps that do the work of several nodes.
+    pub fusions: Fusions,
 }
 
 impl Model {
@@ -63,10 +67,11 @@ impl Model {
             net.set_label(format!("cast({name})"));
             *value = value.cast(Type::Single)?;
         }
-        let read_seconds = emit::emit(&net, &outputs, options, &mut graph)?;
+        let emit::Emitted { read_seconds, fusions } =
+            emit::emit(&net, &outputs, options, &mut graph)?;
         let wide = outputs.into_iter().filter(|(_, value)| value.ty == Type::I64);
         let int64_outputs = wide.map(|(name, _)| name).collect();
-        Ok(Imported { graph, dims: inputs.dims, int64_outputs, read_seconds })
+        Ok(Imported { graph, dims: inputs.dims, int64_outputs, read_seconds, fusions })
     }
 }
 

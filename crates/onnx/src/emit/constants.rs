@@ -1,5 +1,6 @@
 //! The values that inputs, weights and folded constants start with.
 
+use ipusim_codelets::expression::Operator::{Clamp, Max, Min};
 use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{Array, Init};
 use ipusim_vertex::{DType, Elements, F16Overflow, Rounding, f16};
@@ -8,8 +9,17 @@ use crate::net::{Op, Value};
 use crate::types::{Type, Word};
 
 /// Exporters write the extremes of f32 for "as low as can be", as in an attention mask. In half
-/// precision those become the extremes of f16, and that is no overflow.
+/// precision those are no overflow.
 const STANDS_FOR_INFINITY: f32 = 3e38;
+
+/// What an extreme of f32 becomes in f16. In f32 a score that is added to a mask is lost in
+/// rounding. In f16 it needs room, so only a bound takes the whole range.
+fn extreme_for(reader: Value) -> f32 {
+    match reader.op {
+        Op::Map(Min | Max | Clamp) | Op::Filled(_) => f16::MAX.into(),
+        _ => 32_768.0,
+    }
+}
 
 fn fits_i32(Word(value): Word) -> Result<i32> {
     value.try_into().map_err(|_| {
@@ -21,7 +31,7 @@ fn fits_i32(Word(value): Word) -> Result<i32> {
 }
 
 /// The values of `node` in its type on the device, and the first that was past f16's range.
-pub fn initial(node: Value, overflow: F16Overflow) -> Result<(Init, Option<f32>)> {
+pub fn initial(node: Value, reader: Value, overflow: F16Overflow) -> Result<(Init, Option<f32>)> {
     let full = node.ty.on_device(false)?;
     let is_uniform = matches!(node.op, Op::Uniform(_));
     let shape = if is_uniform { &[][..] } else { &node.shape };
@@ -44,7 +54,9 @@ pub fn initial(node: Value, overflow: F16Overflow) -> Result<(Init, Option<f32>)
         rounding.narrow(floats, halves);
         for (half, &float) in halves.iter_mut().zip(floats).filter(|_| rounding.overflowed()) {
             match float.abs() {
-                STANDS_FOR_INFINITY..=f32::MAX => *half = f16::MAX.copysign(f16::from_f32(float)),
+                STANDS_FOR_INFINITY..=f32::MAX => {
+                    *half = f16::from_f32(extreme_for(reader).copysign(float))
+                }
                 65_520.0..=f32::MAX => too_large = too_large.or(Some(float)),
                 _ => {}
             }
@@ -66,12 +78,12 @@ fn from_words(words: &[Word], ty: Type, shape: &[u64]) -> Result<Array> {
 }
 
 /// One element of `node`, as a number that its type on the device can take.
-pub fn on_device(node: Value, word: Word) -> Result<f64> {
+pub fn on_device(node: Value, reader: Value, word: Word) -> Result<f64> {
     Ok(match (node.dtype()?, node.ty.number(word)) {
         (DType::F16, number)
             if number.is_finite() && number.abs() >= STANDS_FOR_INFINITY.into() =>
         {
-            DType::F16.limits().1.copysign(number)
+            f64::from(extreme_for(reader)).copysign(number)
         }
         _ if node.ty == Type::I64 => fits_i32(word)?.into(),
         (_, number) => number,

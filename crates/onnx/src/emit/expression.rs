@@ -48,9 +48,9 @@ pub fn fuse<'n>(members: &[Value<'n>], fates: &[Fate]) -> Result<Fused<'n>> {
             args.push(match literal {
                 // A number takes its type from a neighbour, if it has one.
                 Some(word) if !is_typed && index + 1 == node.args.len() => {
-                    Term::tight(format!("{}({})", arg.dtype()?, number(arg, word)?))
+                    Term::tight(format!("{}({})", arg.dtype()?, number(arg, node, word)?))
                 }
-                Some(word) => Term::tight(number(arg, word)?),
+                Some(word) => Term::tight(number(arg, node, word)?),
                 None => (terms.entry(arg.id))
                     .or_insert_with(|| {
                         fused.operands.push(arg);
@@ -103,8 +103,8 @@ fn applied(node: Value, args: &[Term]) -> Result<Term> {
     })
 }
 
-fn number(literal: Value, word: Word) -> Result<String> {
-    Ok(match (literal.dtype()?, on_device(literal, word)?) {
+fn number(literal: Value, reader: Value, word: Word) -> Result<String> {
+    Ok(match (literal.dtype()?, on_device(literal, reader, word)?) {
         (DType::Bool, truth) => (truth != 0.0).to_string(),
         (DType::F32 | DType::F16, float) => format!("{:?}", float as f32).to_lowercase(),
         (_, integer) => integer.to_string(),

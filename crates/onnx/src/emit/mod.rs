@@ -8,7 +8,7 @@ mod steps;
 
 use std::time::Instant;
 
-use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_diagnostic::{Code, Result, diagnostic};
 use ipusim_graph::{Graph, Map, Tensor};
 use ipusim_ops::{self as ops, Op as _, Out};
 use ipusim_region::TensorId;
@@ -16,19 +16,26 @@ use rustc_hash::FxHashMap;
 
 use crate::model::about;
 use crate::net::{Net, Op, Value};
-use crate::{Options, listed};
+use crate::{Fusions, Options, listed};
 use plan::{Fate, is_element_wise, is_folded};
 
 /// A view that is made of more joins and cutting reshapes than this is copied into a tensor.
 const MOST_VIEW_PARTS: usize = 100;
 
-/// Adds whatever `outputs` depend on to `graph`, and gives the seconds that went to values.
+#[derive(Default)]
+pub struct Emitted {
+    /// The host time that went to values.
+    pub read_seconds: f64,
+    pub fusions: Fusions,
+}
+
+/// Adds whatever `outputs` depend on to `graph`.
 pub fn emit<'n>(
     net: &'n Net<'n>,
     outputs: &[(String, Value<'n>)],
     options: &Options,
     graph: &mut Graph,
-) -> Result<f64> {
+) -> Result<Emitted> {
     let nodes = net.nodes();
     let fates = plan::plan(&nodes, outputs, !options.unfused)?;
     let live = Vec::from_iter(nodes.iter().copied().filter(|node| fates[node.id].has_tensor()));
@@ -41,13 +48,13 @@ pub fn emit<'n>(
         skip_values: options.skip_values,
         tensors: FxHashMap::default(),
         busy_until: FxHashMap::default(),
-        read_seconds: 0.0,
+        emitted: Emitted::default(),
     };
     live.into_iter().try_for_each(|node| emitter.node(node))?;
     for (name, value) in outputs {
         emitter.graph.output(name, &emitter.tensors[&value.id].0)?;
     }
-    Ok(emitter.read_seconds)
+    Ok(emitter.emitted)
 }
 
 fn check_given(live: &[Value]) -> Result<()> {
@@ -68,7 +75,7 @@ struct Emitter<'a, 'n> {
     tensors: FxHashMap<usize, (Tensor, usize)>,
     /// The last step that reads a stored tensor, through any of the views so far.
     busy_until: FxHashMap<TensorId, usize>,
-    read_seconds: f64,
+    emitted: Emitted,
 }
 
 impl<'n> Emitter<'_, 'n> {
@@ -96,13 +103,13 @@ impl<'n> Emitter<'_, 'n> {
         if self.skip_values {
             return Ok(tensor);
         }
-        let start = Instant::now();
-        let (init, too_large) = constants::initial(node, self.graph.machine().f16_overflow())?;
-        self.read_seconds += start.elapsed().as_secs_f64();
-        if let Some(value) = too_large.filter(|_| {
-            self.graph.warnings().iter().all(|x| x.code != ipusim_diagnostic::Code::Overflow)
-        }) {
-            let (name, reader) = (node.title(), self.fates[node.id].first_reader.unwrap_or(node));
+        let (start, reader) = (Instant::now(), self.fates[node.id].first_reader.unwrap_or(node));
+        let (init, too_large) =
+            constants::initial(node, reader, self.graph.machine().f16_overflow())?;
+        self.emitted.read_seconds += start.elapsed().as_secs_f64();
+        let is_first = |_: &f32| self.graph.warnings().iter().all(|x| x.code != Code::Overflow);
+        if let Some(value) = too_large.filter(is_first) {
+            let name = node.title();
             let warning = diagnostic!(
                 Overflow,
                 "in `{}`, the constant `{name}` holds {value:e}, which is past f16's range",
@@ -160,7 +167,8 @@ impl<'n> Emitter<'_, 'n> {
         let parts = fused.operands.iter().map(|x| &self.tensors[&x.id]);
         let parts = parts.filter(|(tensor, _)| Some(tensor) == out.existing()).map(|x| x.1).sum();
         let map = ops::Map::new(inputs, fused.text).out(out);
-        Ok((self.graph.named(&labels.join("+"), |graph| map.build_once(graph))?, parts))
+        let step = self.emitted.fusions.name(&labels);
+        Ok((self.graph.named(&step, |graph| map.build_once(graph))?, parts))
     }
 
     /// Where `node`'s result goes: over one of `operands` if that is dead, else in a new tensor.

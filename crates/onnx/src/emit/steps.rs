@@ -42,7 +42,7 @@ pub fn build(graph: &mut Graph, node: Value, args: &[Tensor], out: Out) -> Resul
                 graph.settle(like);
                 graph.map(&filled, Map::Like(like.clone()))?;
             }
-            let number = super::constants::on_device(node, word)?;
+            let number = super::constants::on_device(node, node, word)?;
             graph.named("fill", |graph| ops::Fill::new(number).out(filled).build_once(graph))
         }
         Op::Reduce { operation, ref dims, scale } => {
