@@ -130,7 +130,9 @@ def table(cases: list[Case]) -> str:
     for case in cases:
         for op in case.ops if case.is_in_scope else ():
             users[op].append(case)
-    cells = [f"{op} | {passing(users[op])} of {len(users[op])}" for op in sorted(OPS, key=str.lower)]
+    cells = [
+        f"{op} | {passing(users[op])} of {len(users[op])}" for op in sorted(OPS, key=str.lower)
+    ]
     height = -(-len(cells) // TABLE_COLUMNS)
     cells += ["|"] * (height * TABLE_COLUMNS - len(cells))
     rows = [["Op | Pass"] * TABLE_COLUMNS, ["--- | ---:"] * TABLE_COLUMNS]

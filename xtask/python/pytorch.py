@@ -22,8 +22,8 @@ RESNET = "resnet50.a1_in1k"
 F32_TOLERANCE = 1e-3
 GRADIENT_TOLERANCES = {"f32": 1e-4, "f16": 5e-2}
 
-# At opset 13 the TorchScript exporter spells LayerNorm and GELU out. The other writes external data.
-EXPORTERS = {
+# At opset 13, LayerNorm and GELU are spelt out. The dynamo exporter writes external data.
+EXPORTERS: dict[str, dict[str, object]] = {
     "opset 13": {"opset_version": 13, "dynamo": False, "do_constant_folding": False},
     "opset 20": {"opset_version": 20, "dynamo": False, "do_constant_folding": False},
     "dynamo": {"dynamo": True, "optimize": False},

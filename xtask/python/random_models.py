@@ -56,7 +56,9 @@ class Chain:
 
     def reference(self, outputs: list[str]) -> Arrays:
         """Saves the model with these outputs, and gives their values."""
-        declared = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, self.values["x"].shape)
+        declared = helper.make_tensor_value_info(
+            "x", onnx.TensorProto.FLOAT, self.values["x"].shape
+        )
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         weights = [numpy_helper.from_array(values, name) for name, values in self.weights.items()]
         graph = helper.make_graph(self.nodes, "chain", [declared], results, weights)
@@ -94,7 +96,11 @@ def transpose(c: Chain, x: str, shape: list[int]) -> str:
 
 
 def reshape(c: Chain, x: str, shape: list[int]) -> str:
-    sizes = [*c.dice.sample(shape, c.dice.randint(0, len(shape) - 1)), -1, *[1] * c.each(1, 0, 1)[0]]
+    sizes = [
+        *c.dice.sample(shape, c.dice.randint(0, len(shape) - 1)),
+        -1,
+        *[1] * c.each(1, 0, 1)[0],
+    ]
     return c.node("Reshape", x, c.ints(c.dice.sample(sizes, len(sizes))))
 
 
