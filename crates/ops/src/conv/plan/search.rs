@@ -72,7 +72,8 @@ pub(super) fn best_besides(
     }
     search(options.memory, &|transform| {
         let outputs = if transform.swap { geometry.batch } else { geometry.outputs };
-        let rounds = |channels: u64| (2..=MOST_SERIAL_ROUNDS).filter(move |n| channels % n == 0);
+        let rounds =
+            |channels: u64| (2..=MOST_SERIAL_ROUNDS).filter(move |&n| channels.is_multiple_of(n));
         let by_outputs = rounds(outputs).map(|outputs| Serial { outputs, ..Serial::NONE });
         let by_inputs = rounds(geometry.inputs).map(|inputs| Serial { inputs, ..Serial::NONE });
         std::iter::once(Serial::NONE).chain(by_outputs).chain(by_inputs).collect()
