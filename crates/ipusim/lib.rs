@@ -34,7 +34,7 @@ pub use ipusim_machine::{Bytes, Cycles, Machine, Setting};
 pub use ipusim_onnx::Options as OnnxOptions;
 pub use ipusim_ops as ops;
 pub use ipusim_region::{Slice, TileId};
-pub use ipusim_schedule::{ByKind, Memory, StepKind, StepTiming, Timing};
+pub use ipusim_schedule::{ByKind, CycleSource, Estimator, Memory, StepKind, StepTiming, Timing};
 pub use ipusim_vertex as vertex;
 pub use ipusim_vertex::{DType, f16};
 
@@ -46,9 +46,38 @@ pub use simulator::Simulator;
 /// Builds the graph in a TOML or JSON file, with the built-in codelets and the file's own machine
 /// and parameters. A failure has all of the file's mistakes.
 pub fn load_graph(path: impl AsRef<std::path::Path>) -> Result<Graph, Diagnostics> {
+    load_graph_with(path, [])
+}
+
+/// The same, with codelets of your own: the `family()` of a [`vertex::codelet!`], or what
+/// [`load_codelets`] gives.
+pub fn load_graph_with(
+    path: impl AsRef<std::path::Path>,
+    codelets: impl IntoIterator<Item = vertex::Family>,
+) -> Result<Graph, Diagnostics> {
     let mut options = ipusim_file::LoadOptions::default();
-    options.codelets = builtin_codelets();
+    options.codelets = with_builtin_codelets(codelets);
     Ok(ipusim_file::GraphFile::open(path)?.build(&options, None)?.graph)
+}
+
+/// Compiles and loads codelets as `--codelets` does. Each path is a `.rs` file, a `.cpp` file, a
+/// folder of them or a crate.
+///
+/// They run in this process. Their mistakes are errors as on the command line, except that a crash
+/// ends the process and an endless loop is not stopped.
+pub fn load_codelets(
+    paths: &[impl AsRef<std::path::Path>],
+) -> Result<Vec<vertex::Family>, Diagnostics> {
+    ipusim_plugin::load(paths)
+}
+
+/// These codelets, and then the built-in ones whose names they have not taken.
+#[doc(hidden)]
+pub fn with_builtin_codelets(own: impl IntoIterator<Item = vertex::Family>) -> Vec<vertex::Family> {
+    let (mut all, mut builtin) = (Vec::from_iter(own), builtin_codelets());
+    builtin.retain(|builtin| all.iter().all(|own| own.name != builtin.name));
+    all.extend(builtin);
+    all
 }
 
 /// Builds the graph of an ONNX model. Its int64 outputs are i32, as on the device.

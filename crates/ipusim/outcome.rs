@@ -32,6 +32,12 @@ impl Report {
     pub fn values(&self, name: &str) -> Option<&Array> {
         self.outputs.iter().find(|output| output.name == name)?.values.as_ref()
     }
+
+    /// The cycles of each step and the memory, in the text that `ipusim test` keeps: for a
+    /// snapshot test of your own.
+    pub fn snapshot(&self) -> String {
+        ipusim_report::Snapshot::new(&self.machine, &[], &self.timing, &self.memory).to_string()
+    }
 }
 
 /// One output.

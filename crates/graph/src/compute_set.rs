@@ -12,7 +12,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::vertex_builder::Pending;
 use crate::{
-    ConstantId, Edge, EdgeSource, Graph, Init, RegionId, RegionPiece, Tensor, VertexBuilder,
+    ConstantId, Costings, Edge, EdgeSource, Graph, Init, RegionId, RegionPiece, Tensor,
+    VertexBuilder,
 };
 
 /// The most vertices in a graph.
@@ -89,6 +90,7 @@ pub struct ComputeSet {
     /// The text behind the vertices from each of these on.
     origins: Vec<(VertexId, Span)>,
     shared_units_expected: Vec<TensorId>,
+    pub(crate) costings: Costings,
     pub(crate) scratch: Box<Building>,
 }
 
@@ -191,6 +193,12 @@ impl ComputeSet {
     #[doc(hidden)]
     pub fn codelets(&self) -> &[CodeletRef] {
         &self.codelets
+    }
+
+    /// Where the cycles of users' vertices come from.
+    #[doc(hidden)]
+    pub fn costings(&self) -> &Costings {
+        &self.costings
     }
 
     /// The vertices, in the order of their ids.
@@ -356,6 +364,7 @@ impl Graph {
             constants: Vec::new(),
             origins: Vec::new(),
             shared_units_expected: Vec::new(),
+            costings: Costings::default(),
             scratch: Box::default(),
         }
     }

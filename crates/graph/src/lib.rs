@@ -7,6 +7,7 @@
 
 mod compute_set;
 mod control;
+mod costing;
 mod data;
 mod edge;
 mod graph;
@@ -20,6 +21,7 @@ mod vertex_builder;
 
 pub use compute_set::{CodeletRef, ComputeSet, ComputeSetId, MAX_VERTICES, VertexId, VertexRow};
 pub use control::MAX_NESTING;
+pub use costing::{Costing, Costings};
 pub use data::{Array, Init};
 pub use edge::{ConstantId, Edge, EdgeSource, RegionId, RegionPiece};
 pub use graph::{Graph, Output, TensorDef};

@@ -7,6 +7,7 @@ use ipusim_region::TileId;
 use ipusim_vertex::{DType, Element, Extent, Field, FieldId, FieldRange, Form, Role, Shape};
 use rustc_hash::FxBuildHasher;
 
+use crate::costing::{Costing, cost};
 use crate::graph::check_tile;
 use crate::{CodeletRef, ComputeSet, Edge, EdgeSource, MAX_VERTICES, Tensor, VertexId, VertexRow};
 
@@ -127,7 +128,7 @@ impl<'a> VertexBuilder<'a> {
     /// Checks the vertex and adds it.
     pub fn add(mut self) -> Result<VertexId> {
         let (first_field, first_edge) = (self.set.fields.len(), self.set.edges.len());
-        let cycles = self.push_fields().inspect_err(|_| {
+        let (cycles, costing) = self.push_fields().inspect_err(|_| {
             self.set.fields.truncate(first_field);
             self.set.edges.truncate(first_edge);
         })?;
@@ -138,12 +139,16 @@ impl<'a> VertexBuilder<'a> {
             first_field: first_field as u32,
             first_edge: first_edge as u32,
         };
+        let vertex = VertexId(self.set.vertices.len() as u32);
         self.set.vertices.push(row);
-        Ok(VertexId(self.set.vertices.len() as u32 - 1))
+        if self.codelet.signature().is_checked {
+            self.set.costings.note(vertex, row.codelet, costing);
+        }
+        Ok(vertex)
     }
 
     /// Appends the fields and edges to the compute set, and gives the vertex's cycles.
-    fn push_fields(&mut self) -> Result<u64> {
+    fn push_fields(&mut self) -> Result<(u64, Costing)> {
         self.error.take().map_or(Ok(()), Err)?;
         let (set, codelet) = (&mut *self.set, self.codelet);
         check_tile(self.tile.0.into(), set.num_tiles).map_err(|error| error.in_key("tile"))?;
@@ -189,13 +194,7 @@ impl<'a> VertexBuilder<'a> {
         let shape = Shape::new(&set.fields[first_field..], extents, &set.words, set.workers);
         let refused = |reason| diagnostic!(BadShape, "`{codelet:?}`: {reason}").in_key("fields");
         codelet.codelet().check(&shape).map_err(refused)?;
-        self.cycles.or_else(|| codelet.codelet().cycles(&shape)).ok_or_else(|| {
-            diagnostic!(
-                BadValue,
-                "`{codelet:?}` has no estimate of its own, so its vertices need `cycles`"
-            )
-            .with_help("add `cycles = ...`: worker cycles for a single worker, else tile cycles")
-        })
+        cost(self.cycles, codelet, &shape)
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use ipusim::DType;
 use ipusim_file::Input;
+use ipusim_plugin::Language;
 
 use super::sweep::{Axis, Shard};
 
@@ -63,12 +65,17 @@ pub enum Command {
     Codelets {
         /// A codelet, with or without its arguments, as in `Cast` or `Cast<f32, f16>`
         name: Option<String>,
+        #[command(flatten)]
+        own: OwnCodelets,
     },
     /// List the ops and control steps, or describe one
     Ops {
         /// An op or a control step
         name: Option<String>,
     },
+    /// Write the files of something new
+    #[command(subcommand)]
+    New(New),
     /// Print the JSON Schema of graph files
     Schema,
     /// Print a completion script for a shell
@@ -77,6 +84,49 @@ pub enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+}
+
+impl Command {
+    /// The user's codelets, if it has any.
+    pub fn own_codelets(&self) -> Option<&OwnCodelets> {
+        let own = match self {
+            Self::Run { graph, .. } | Self::Estimate { graph, .. } | Self::Check(graph) => {
+                &graph.settings.own
+            }
+            Self::Test(TestArgs { settings, .. })
+            | Self::Explain(ExplainArgs { settings, .. })
+            | Self::Sweep(SweepArgs { settings, .. }) => &settings.own,
+            Self::Codelets { own, .. } => own,
+            Self::Diff { .. } | Self::Machines { .. } | Self::Ops { .. } => return None,
+            Self::New(_) | Self::Schema | Self::Completions { .. } => return None,
+        };
+        (!own.codelets.is_empty()).then_some(own)
+    }
+}
+
+#[derive(Debug, Subcommand)]
+pub enum New {
+    /// Write a codelet, and a graph that runs it
+    Codelet {
+        /// Its name, as in `MyKernel`
+        name: String,
+        /// The folder for the files [default: one named after the codelet]
+        #[arg(long)]
+        dir: Option<PathBuf>,
+        /// Rust, or C++ for Poplar
+        #[arg(long, value_name = "rust|cpp", default_value = "rust")]
+        lang: Language,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct OwnCodelets {
+    /// Compile and add your codelets: a .rs file, a .cpp file, a folder of them or a crate
+    #[arg(long, value_name = "PATH")]
+    pub codelets: Vec<PathBuf>,
+    /// End the run if one of their vertices takes the host this long
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    pub codelet_timeout: Duration,
 }
 
 #[derive(Debug, Args)]
@@ -183,6 +233,8 @@ pub struct Settings {
     #[arg(long, value_name = "N", default_value = "0")]
     pub seed: u64,
     #[command(flatten)]
+    pub own: OwnCodelets,
+    #[command(flatten)]
     pub onnx: OnnxArgs,
 }
 
@@ -197,6 +249,11 @@ pub struct OnnxArgs {
     /// ONNX: the output whose sum `--grad` differentiates [default: all float outputs]
     #[arg(long, value_name = "NAME", requires = "grad")]
     pub loss: Option<String>,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| !time.is_zero()).ok_or("expected a number of seconds above 0")
 }
 
 fn precision(text: &str) -> Result<DType, &'static str> {

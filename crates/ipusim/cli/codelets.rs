@@ -1,11 +1,12 @@
 //! `codelets`.
 
-use ipusim_diagnostic::diagnostic;
+use ipusim_diagnostic::Diagnostics;
 use ipusim_file::{find_codelet, find_family};
 use ipusim_report::text::{bold, columns, first_sentence, paragraph};
 use ipusim_vertex::{Family, Field, Form, Kind, Role, Signature};
 use serde::Serialize;
 
+use super::args::OwnCodelets;
 use super::console::{Console, Finished};
 
 #[derive(Serialize)]
@@ -14,11 +15,18 @@ struct Description<'a> {
     pattern: String,
     summary: &'a str,
     arguments: Vec<Argument<'a>>,
+    /// A template that is never instantiated may have none that we can guess.
+    #[serde(flatten)]
+    member: Option<Member>,
+    cost: &'a str,
+}
+
+#[derive(Serialize)]
+struct Member {
     /// The member whose kind and fields these are.
     example: String,
     kind: &'static str,
     fields: Vec<FieldDescription>,
-    cost: &'a str,
 }
 
 #[derive(Serialize)]
@@ -40,18 +48,18 @@ struct FieldDescription {
     doc: String,
 }
 
-pub fn main(name: Option<&str>, console: Console) -> Finished {
-    let families = ipusim::builtin_codelets();
-    let example = |family: &Family| {
-        family
-            .example()
-            .map_err(|reason| diagnostic!(CodeletFailed, "`{family:?}` has no example: {reason}"))
-    };
+/// The user's codelets, and then the built-in ones whose names they have not taken.
+pub fn all(own: &OwnCodelets) -> Result<Vec<Family>, Diagnostics> {
+    Ok(ipusim::with_builtin_codelets(ipusim::load_codelets(&own.codelets)?))
+}
+
+pub fn main(name: Option<&str>, own: &OwnCodelets, console: Console) -> Finished {
+    let families = all(own)?;
     let Some(name) = name else {
-        let all = families
-            .iter()
-            .map(|x| example(x).map(|member| Description::new(x, member.signature())));
-        return console.describe("codelets", all.collect::<Result<Vec<_>, _>>()?, || {
+        // Only JSON shows fields, and those of a C++ class cost a compile.
+        let example = |x: &Family| Some(x.example().ok()?.signature());
+        let all = families.iter().filter(|_| console.json).map(|x| Description::new(x, example(x)));
+        return console.describe("codelets", all.collect::<Vec<_>>(), || {
             let entry = |x: &Family| {
                 format!("{}\n{}", bold(x.pattern()), paragraph(first_sentence(&x.summary), 4))
             };
@@ -59,13 +67,16 @@ pub fn main(name: Option<&str>, console: Console) -> Finished {
         });
     };
     let family = find_family(&families, name)?;
-    let member = if name.contains('<') { find_codelet(&families, name) } else { example(family) };
-    let description = Description::new(family, member?.signature());
+    let member = match name.contains('<') || family.parameters.is_empty() {
+        true => Some(find_codelet(&families, name)?),
+        false => family.example().ok(),
+    };
+    let description = Description::new(family, member.map(|member| member.signature()));
     console.describe("codelet", &description, || description.text())
 }
 
 impl<'a> Description<'a> {
-    fn new(family: &'a Family, signature: Signature) -> Self {
+    fn new(family: &'a Family, signature: Option<Signature>) -> Self {
         Self {
             name: &family.name,
             pattern: family.pattern(),
@@ -75,6 +86,23 @@ impl<'a> Description<'a> {
                 .iter()
                 .map(|(meaning, example)| Argument { meaning, example })
                 .collect(),
+            member: signature.map(Member::new),
+            cost: &family.cost,
+        }
+    }
+
+    fn text(&self) -> String {
+        let (pattern, summary) = (bold(&self.pattern), paragraph(self.summary, 2));
+        let unknown = || format!("To see its fields, give its arguments: `{}<...>`.\n", self.name);
+        let member = self.member.as_ref().map_or_else(unknown, Member::text);
+        let (cycles, cost) = (bold("Cycles"), paragraph(self.cost, 2));
+        format!("{pattern}\n{summary}\n{member}\n{cycles}\n{cost}")
+    }
+}
+
+impl Member {
+    fn new(signature: Signature) -> Self {
+        Self {
             kind: match signature.kind {
                 Kind::Worker => "worker",
                 Kind::MultiWorker => "multi-worker",
@@ -82,7 +110,6 @@ impl<'a> Description<'a> {
             },
             fields: signature.fields.iter().map(FieldDescription::new).collect(),
             example: signature.name,
-            cost: &family.cost,
         }
     }
 
@@ -98,11 +125,9 @@ impl<'a> Description<'a> {
                 [&field.name, field.role, field.form, field.dtype].map(str::to_owned);
             [name, role, form, dtype, field.align.to_string(), field.doc.clone() + &absent]
         });
-        let (pattern, summary) = (bold(&self.pattern), paragraph(self.summary, 2));
         let (example, kind) = (bold(&self.example), self.kind);
         let fields = columns(b"<<<<><", [header].into_iter().chain(rows));
-        let (cycles, cost) = (bold("Cycles"), paragraph(self.cost, 2));
-        format!("{pattern}\n{summary}\n{example} is a {kind} vertex\n{fields}\n{cycles}\n{cost}")
+        format!("{example} is a {kind} vertex\n{fields}")
     }
 }
 

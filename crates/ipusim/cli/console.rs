@@ -1,6 +1,8 @@
 //! Standard output and standard error. Styles reach only a terminal, and a closed pipe is no error.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::sync::OnceLock;
 
 use ipusim_diagnostic::{Diagnostic, Diagnostics, diagnostic};
 use ipusim_report::{Outcome, json, render_diagnostics};
@@ -9,12 +11,20 @@ use serde::Serialize;
 /// An exit status, or the errors that ended a command before it had a result.
 pub type Finished = Result<u8, Diagnostics>;
 
+/// The real standard output, once users' codelets have been given standard error in its place.
+static RESULTS: OnceLock<File> = OnceLock::new();
+
 #[derive(Clone, Copy, Debug)]
 pub struct Console {
     pub json: bool,
 }
 
 impl Console {
+    /// Prints to `stdout` from here on.
+    pub fn keep_results_for(stdout: File) {
+        RESULTS.get_or_init(|| stdout);
+    }
+
     /// Prints `value` under `--json`, and else the text.
     pub fn result(
         self,
@@ -26,7 +36,10 @@ impl Console {
         }
         let mut line = serde_json::to_vec_pretty(value).expect("a result has only text for keys");
         line.push(b'\n');
-        written(io::stdout().lock(), &line)
+        match RESULTS.get() {
+            Some(file) => written(file, &line),
+            None => written(io::stdout().lock(), &line),
+        }
     }
 
     /// Prints a description, which under `--json` is the value of `key` in the result.
@@ -51,7 +64,11 @@ impl Console {
 
     /// Prints for people, and so nothing under `--json`.
     pub fn text(self, text: &str) -> Result<(), Diagnostic> {
-        if self.json { Ok(()) } else { written(anstream::stdout().lock(), text.as_bytes()) }
+        match RESULTS.get().and_then(|file| file.try_clone().ok()) {
+            _ if self.json => Ok(()),
+            Some(file) => written(anstream::AutoStream::auto(file), text.as_bytes()),
+            None => written(anstream::stdout().lock(), text.as_bytes()),
+        }
     }
 
     /// Shows diagnostics to people. Under `--json` they belong in the result.

@@ -1,11 +1,13 @@
 //! From the arguments to an exit status.
 
 mod args;
+mod child;
 mod codelets;
 mod console;
 mod diff;
 mod explain;
 mod machines;
+mod new;
 mod ops;
 mod session;
 mod simulate;
@@ -28,27 +30,35 @@ pub fn main() -> u8 {
         Err(error) => return refuse_usage(&error),
     };
     let console = Console { json };
-    let finished = match command {
-        Command::Run { graph, out, views } => {
-            simulate::main(Mode::Run, &graph, out.as_deref(), &views, console)
-        }
-        Command::Estimate { graph, views } => {
-            simulate::main(Mode::Estimate, &graph, None, &views, console)
-        }
-        Command::Check(graph) => {
-            simulate::main(Mode::Check, &graph, None, &ViewArgs::default(), console)
-        }
-        Command::Explain(args) => explain::main(&args, console),
-        Command::Diff { a, b } => diff::main([&a, &b], console),
-        Command::Sweep(args) => sweep::main(&args, console),
-        Command::Schema => schema(),
-        Command::Completions { shell } => completions(shell, console),
-        Command::Test(test) => snapshots::main(&test, console),
-        Command::Machines { name } => machines::main(name.as_deref(), console),
-        Command::Codelets { name } => codelets::main(name.as_deref(), console),
-        Command::Ops { name } => ops::main(name.as_deref(), console),
+    let finished = match command.own_codelets() {
+        Some(own) => child::isolate(own, console, || perform(&command, console)),
+        None => perform(&command, console),
     };
     finished.unwrap_or_else(|errors| console.fail(&errors))
+}
+
+fn perform(command: &Command, console: Console) -> Finished {
+    match command {
+        Command::Run { graph, out, views } => {
+            simulate::main(Mode::Run, graph, out.as_deref(), views, console)
+        }
+        Command::Estimate { graph, views } => {
+            simulate::main(Mode::Estimate, graph, None, views, console)
+        }
+        Command::Check(graph) => {
+            simulate::main(Mode::Check, graph, None, &ViewArgs::default(), console)
+        }
+        Command::Explain(args) => explain::main(args, console),
+        Command::Diff { a, b } => diff::main([a, b], console),
+        Command::Sweep(args) => sweep::main(args, console),
+        Command::Schema => schema(),
+        Command::Completions { shell } => completions(*shell, console),
+        Command::Test(test) => snapshots::main(test, console),
+        Command::Machines { name } => machines::main(name.as_deref(), console),
+        Command::Codelets { name, own } => codelets::main(name.as_deref(), own, console),
+        Command::Ops { name } => ops::main(name.as_deref(), console),
+        Command::New(new) => new::main(new, console),
+    }
 }
 
 fn schema() -> Finished {

@@ -6,7 +6,7 @@ use crossbeam::channel::{Receiver, RecvTimeoutError, bounded};
 use indicatif::{ProgressBar, ProgressStyle};
 use ipusim::vertex::Family;
 use ipusim::{Code, Event, Inspection, Memory, OutputValues, Simulator, Timing};
-use ipusim_diagnostic::{Diagnostic, Diagnostics, Severity, diagnostic};
+use ipusim_diagnostic::{Diagnostics, Severity, diagnostic};
 use ipusim_file::{LoadOptions, TestCase};
 use ipusim_machine::Machine;
 use ipusim_report::text::printable;
@@ -97,7 +97,7 @@ pub struct Session {
 
 impl Session {
     /// Starts the host's threads, so there is one session in a process.
-    pub fn start(settings: &Settings, per_tile: bool) -> Result<Self, Diagnostic> {
+    pub fn start(settings: &Settings, per_tile: bool) -> Result<Self, Diagnostics> {
         let pool =
             rayon::ThreadPoolBuilder::new().num_threads(settings.threads.unwrap_or(0).into());
         pool.build_global().map_err(|error| {
@@ -109,7 +109,7 @@ impl Session {
         options.set.clone_from(&settings.set);
         options.params.clone_from(&settings.param);
         options.inputs.clone_from(&settings.input);
-        options.codelets = ipusim::builtin_codelets();
+        options.codelets = super::codelets::all(&settings.own)?;
         let simulator =
             Simulator::new().allow_oom(settings.allow_oom).per_tile(per_tile).seed(settings.seed);
         Ok(Self {

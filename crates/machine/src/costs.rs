@@ -1,4 +1,6 @@
-//! The time that moving data takes.
+//! The time that moving data and counted operations take.
+
+use ipusim_vertex::{Counts, Operation};
 
 use crate::{Bytes, Cycles, Machine};
 
@@ -23,6 +25,27 @@ impl Machine {
     /// The links between two chips. They form a ladder: chips 2k and 2k + 1 are one rung.
     pub fn hops(&self, from_ipu: u32, to_ipu: u32) -> u32 {
         (from_ipu / 2).abs_diff(to_ipu / 2) + u32::from(from_ipu % 2 != to_ipu % 2)
+    }
+
+    /// The worker cycles for these operations, issued one after another.
+    pub fn weigh(&self, counts: &Counts) -> u64 {
+        let weights: [_; Operation::COUNT] = [
+            (Operation::Memory, self.weight_memory()),
+            (Operation::NarrowStore, self.weight_narrow_store()),
+            (Operation::Integer, self.weight_integer()),
+            (Operation::Branch, self.weight_branch()),
+            (Operation::Float, self.weight_float()),
+            (Operation::Divide, self.weight_divide()),
+            (Operation::Convert, self.weight_convert()),
+            (Operation::Elementary, self.weight_elementary()),
+            (Operation::IntegerDivide, self.weight_integer_divide()),
+            (Operation::Double, self.weight_double()),
+            (Operation::Library, self.weight_library()),
+            (Operation::Trigonometric, self.weight_trigonometric()),
+        ];
+        weights.into_iter().fold(0, |sum: u64, (operation, weight)| {
+            sum.saturating_add(counts[operation as usize].saturating_mul(weight.into()))
+        })
     }
 
     /// How long `cycles` last.

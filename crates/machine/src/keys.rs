@@ -190,6 +190,30 @@ machine! {
     f16_overflow: F16Overflow = |given| given.overflow(),
     /// Whether results round to f16 at random, rather than to nearest even.
     stochastic_rounding: bool = |given| given.switch(),
+    /// Worker cycles for a counted load or store of up to 64 bits.
+    weight_memory: u32 = |given| given.weight(),
+    /// Worker cycles for a counted store of less than 32 bits.
+    weight_narrow_store: u32 = |given| given.weight(),
+    /// Worker cycles for a counted integer operation.
+    weight_integer: u32 = |given| given.weight(),
+    /// Worker cycles for a counted branch, call or return.
+    weight_branch: u32 = |given| given.weight(),
+    /// Worker cycles for a counted f32 or f16 operation on up to 64 bits.
+    weight_float: u32 = |given| given.weight(),
+    /// Worker cycles for a counted floating-point division.
+    weight_divide: u32 = |given| given.weight(),
+    /// Worker cycles for a counted conversion between an integer and a float.
+    weight_convert: u32 = |given| given.weight(),
+    /// Worker cycles for a counted square root, exponential, logarithm or tanh.
+    weight_elementary: u32 = |given| given.weight(),
+    /// Worker cycles for a counted integer division or remainder by a variable.
+    weight_integer_divide: u32 = |given| given.weight(),
+    /// Worker cycles for a counted operation on doubles, which is done in software.
+    weight_double: u32 = |given| given.weight(),
+    /// Worker cycles for a counted call of `pow` or another library function.
+    weight_library: u32 = |given| given.weight(),
+    /// Worker cycles for a counted sine, cosine or tangent.
+    weight_trigonometric: u32 = |given| given.weight(),
 }
 
 impl Machine {
@@ -248,6 +272,10 @@ impl Given<'_> {
 
     fn cycles(&self) -> Result<Cycles> {
         self.whole(0, MOST_CYCLES.into()).map(Cycles)
+    }
+
+    fn weight(&self) -> Result<u32> {
+        self.count(0, MOST_CYCLES)
     }
 
     fn power_of_two(&self, most: u64) -> Result<Bytes> {

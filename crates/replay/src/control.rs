@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_graph::{ComputeSet, VertexId};
+use ipusim_graph::ComputeSetId;
 use ipusim_schedule::{Block, Node, SiteId, Task};
-use ipusim_vertex::{F16Overflow, Fault};
+use ipusim_vertex::F16Overflow;
 
 use crate::Replay;
 use crate::vertices::{Launch, Overflow};
@@ -102,9 +102,11 @@ impl Replay<'_> {
 
     fn site(&mut self, site: SiteId, replicas: &[u32]) -> Result<()> {
         let schedule = self.schedule;
-        replicas
-            .iter()
-            .try_for_each(|&replica| self.replicas[replica as usize].watch.pass(schedule, site))?;
+        for &replica in replicas {
+            let replica = &mut self.replicas[replica as usize];
+            replica.watch.pass(schedule, site)?;
+            replica.checked.holes.pass(schedule, site)?;
+        }
         self.perform(site, replicas)
             .map_err(|error| error.at(schedule.tree().site(site).origin.clone()))?;
         self.steps_done += 1;
@@ -119,7 +121,7 @@ impl Replay<'_> {
         match self.schedule.tree().task(site) {
             Task::Execute(set) => each.try_for_each(|replica| {
                 self.arena.perform(&work.before, &[(replica, replica)]);
-                self.launch(site, graph.vertices_of(*set), replica)?;
+                self.launch(site, *set, replica)?;
                 self.arena.perform(&work.after, &[(replica, replica)]);
                 Ok(())
             }),
@@ -155,32 +157,22 @@ impl Replay<'_> {
         }
     }
 
-    fn launch(&mut self, id: SiteId, set: &ComputeSet, replica: u32) -> Result<()> {
-        let (graph, site) = (self.schedule.graph(), self.schedule.tree().site(id));
+    fn launch(&mut self, id: SiteId, set: ComputeSetId, replica: u32) -> Result<()> {
+        let (graph, own) = (self.schedule.graph(), &mut self.replicas[replica as usize]);
         let launch = Launch {
+            schedule: self.schedule,
+            site: id,
             machine: graph.machine(),
-            set,
+            set: graph.vertices_of(set),
+            states: own.checked.states(set),
             work: self.schedule.work(id),
             replica,
             seed: self.options.seed.rotate_left(32) ^ self.steps_done,
             seeks_overflow: self.overflow.is_none(),
         };
         let findings = launch.run(&mut self.arena);
-        let describe = |vertex: VertexId| {
-            let tile = set.vertices()[vertex.0 as usize].tile;
-            let replica =
-                graph.replica_dim().map_or_else(String::new, |_| format!(" of replica {replica}"));
-            let text = format!(
-                "in `{}`, vertex {} (`{:?}` on tile {tile}{replica})",
-                site.label,
-                vertex.0,
-                set.codelet_of(vertex)
-            );
-            (text, set.origin(vertex).or(site.origin.as_ref()).cloned())
-        };
-
         if let Some((vertex, overflow)) = findings.overflow.filter(|_| self.overflow.is_none()) {
-            let (vertex, origin) = describe(vertex);
+            let (vertex, origin) = launch.describe(vertex);
             let what = match (overflow, graph.machine().f16_overflow()) {
                 (Overflow::NonFinite, _) => "made an infinity or a NaN from finite inputs",
                 (Overflow::PastF16, F16Overflow::Saturate) => {
@@ -195,13 +187,10 @@ impl Replay<'_> {
             self.overflow =
                 Some(warning.with_help("scale the values, or work in a wider type").at(origin));
         }
-        let Some((vertex, fault)) = findings.fault else { return Ok(()) };
-        let (vertex, origin) = describe(vertex);
-        Err(match fault {
-            Fault::IndexOutOfRange { .. } => diagnostic!(IndexOutOfRange, "{vertex}: {fault}"),
-            Fault::Unsupported(_) => diagnostic!(Unsupported, "{vertex}: {fault}"),
-            _ => diagnostic!(CodeletFailed, "{vertex} failed: {fault}"),
+        if let Some((vertex, fault)) = findings.fault {
+            return Err(launch.blame(vertex, &fault));
         }
-        .at(origin))
+        own.checked.note(self.schedule, (id, set), findings.remarks, &mut own.decisions);
+        Ok(())
     }
 }

@@ -7,7 +7,9 @@
 //! Invariant: knows no op and no codelet, charges no cycles, and never opens a file.
 
 mod arena;
+mod checked;
 mod control;
+mod holes;
 mod host;
 mod initial;
 mod strided;
@@ -62,6 +64,7 @@ pub struct Replay<'a> {
 /// What differs between replicas, besides memory.
 struct Replica {
     watch: Watch,
+    checked: checked::Record,
     decisions: Vec<u64>,
     /// For each stream, the entries that have been moved.
     stream_entries: Vec<u64>,
@@ -79,6 +82,7 @@ impl<'a> Replay<'a> {
         initial::place(schedule, &mut arena, options.seed);
         let replica = |_| Replica {
             watch: Watch::new(schedule),
+            checked: checked::Record::default(),
             decisions: Vec::new(),
             stream_entries: vec![0; graph.streams().len()],
             received: vec![Vec::new(); graph.streams().len()],

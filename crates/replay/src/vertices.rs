@@ -5,19 +5,25 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use ipusim_diagnostic::{Diagnostic, Span, diagnostic};
 use ipusim_graph::{ComputeSet, VertexId};
 use ipusim_machine::{Bytes, Machine};
 use ipusim_region::TileId;
-use ipusim_schedule::{Place, Work};
+use ipusim_schedule::{Place, Schedule, SiteId, Work};
 use ipusim_vertex::{Elements, Extent, Fault, Role, Rounding, Vector, Vertex};
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use crate::WORTH_THREADS;
 use crate::arena::Arena;
+use crate::checked::{Checked, Remark, States};
 
 /// One run of a compute set on one replica.
 pub(crate) struct Launch<'a> {
+    pub schedule: &'a Schedule,
+    pub site: SiteId,
+    /// The state that its vertices have changed in earlier runs.
+    pub states: Option<&'a States>,
     pub machine: &'a Machine,
     pub set: &'a ComputeSet,
     pub work: &'a Work,
@@ -33,6 +39,8 @@ pub(crate) struct Launch<'a> {
 pub(crate) struct Findings {
     pub fault: Option<(VertexId, Fault)>,
     pub overflow: Option<(VertexId, Overflow)>,
+    /// All that there is to keep of the runs of users' codelets.
+    pub remarks: Vec<Remark>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,8 +59,13 @@ struct Frame {
 }
 
 impl Findings {
-    fn then(self, later: Self) -> Self {
-        Self { fault: self.fault.or(later.fault), overflow: self.overflow.or(later.overflow) }
+    fn then(mut self, later: Self) -> Self {
+        self.remarks.extend(later.remarks);
+        Self {
+            fault: self.fault.or(later.fault),
+            overflow: self.overflow.or(later.overflow),
+            ..self
+        }
     }
 }
 
@@ -72,6 +85,32 @@ impl Launch<'_> {
         tiles.reduce(Findings::default, Findings::then)
     }
 
+    /// The words for a vertex in a message, and the text behind it.
+    pub fn describe(&self, vertex: VertexId) -> (String, Option<Span>) {
+        let (site, set) = (self.schedule.tree().site(self.site), self.set);
+        let (tile, codelet) = (set.vertices()[vertex.0 as usize].tile, set.codelet_of(vertex));
+        let replica = self.schedule.graph().replica_dim();
+        let replica = replica.map_or_else(String::new, |_| format!(" of replica {}", self.replica));
+        let text = format!(
+            "in `{}`, vertex {} (`{codelet:?}` on tile {tile}{replica})",
+            site.label, vertex.0
+        );
+        (text, set.origin(vertex).or(site.origin.as_ref()).cloned())
+    }
+
+    pub fn blame(&self, vertex: VertexId, fault: &Fault) -> Diagnostic {
+        let (vertex, origin) = self.describe(vertex);
+        match fault {
+            Fault::IndexOutOfRange { .. } => diagnostic!(IndexOutOfRange, "{vertex}: {fault}"),
+            Fault::Unsupported(_) => diagnostic!(Unsupported, "{vertex}: {fault}"),
+            Fault::SharedUnit(_) => diagnostic!(SubwordRace, "{vertex}: {fault}")
+                .with_note("a narrower store reads the whole unit and writes it back, so one worker can undo the other's")
+                .with_help("give each worker whole units, and align the field to them"),
+            _ => diagnostic!(CodeletFailed, "{vertex} failed: {fault}"),
+        }
+        .at(origin)
+    }
+
     fn run_tile(
         &self,
         arena: &Arena,
@@ -80,7 +119,7 @@ impl Launch<'_> {
     ) -> Findings {
         let mut findings = Findings::default();
         for &vertex in &self.work.vertices[vertices.start as usize..vertices.end as usize] {
-            match self.run_vertex(arena, frame, *tile, vertex) {
+            match self.run_vertex(arena, frame, (*tile, vertex), &mut findings.remarks) {
                 Ok(overflow) => {
                     findings.overflow =
                         findings.overflow.or(overflow.map(|overflow| (vertex, overflow)))
@@ -95,8 +134,8 @@ impl Launch<'_> {
         &self,
         arena: &Arena,
         frame: &mut Frame,
-        tile: TileId,
-        id: VertexId,
+        (tile, id): (TileId, VertexId),
+        remarks: &mut Vec<Remark>,
     ) -> Result<Option<Overflow>, Fault> {
         let Frame { extents, pointers, roles, snapshots } = frame;
         pointers.clear();
@@ -145,16 +184,20 @@ impl Launch<'_> {
         // SAFETY: every run is inside a block of this tile, on which no other thread works. The
         // schedule has shown that no two written runs overlap, and has marked each input that
         // overlaps one, which is then a snapshot.
-        let vertex = unsafe { Vertex::from_raw(codelet.signature(), shape, pointers, rounding) };
-        let outcome = catch_unwind(AssertUnwindSafe(|| vertex.run(codelet.codelet()))).map_err(
-            |panic| {
-                let text = panic
-                    .downcast_ref::<String>()
-                    .map(String::as_str)
-                    .or(panic.downcast_ref::<&str>().copied());
-                Fault::Failed(format!("it panicked: {}", text.unwrap_or("with no message")))
-            },
-        )??;
+        let compute = || unsafe {
+            match codelet.signature().is_checked {
+                true => Checked { launch: self, id, shape, rounding }.run(pointers, remarks),
+                false => Vertex::from_raw(codelet.signature(), shape, pointers, rounding)
+                    .run(codelet.codelet()),
+            }
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(compute)).map_err(|panic| {
+            let text = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref::<&str>().copied());
+            Fault::Failed(format!("it panicked: {}", text.unwrap_or("with no message")))
+        })??;
 
         let made_non_finite = || {
             was_finite

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ipusim_diagnostic::Diagnostic;
 use ipusim_machine::{Bytes, Cycles, Machine};
-use ipusim_schedule::{ByKind, Memory, StepKind, StepTiming};
+use ipusim_schedule::{ByKind, CycleSource, Memory, StepKind, StepTiming};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
@@ -132,6 +132,8 @@ pub(crate) struct StepJson<'a> {
     bytes: Option<Bytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     plan: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    cycle_sources: &'a [CycleSource],
     #[serde(skip_serializing_if = "Option::is_none")]
     cycles_by_tile: Option<&'a [Cycles]>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -149,6 +151,7 @@ impl<'a> StepJson<'a> {
             codelets: (step.kind == StepKind::Compute).then_some(&step.codelets),
             bytes: step.bytes,
             plan: step.plan.as_deref(),
+            cycle_sources: &step.cycle_sources,
             cycles_by_tile: step.cycles_by_tile.as_deref().filter(|_| per_tile),
             live_bytes: per_tile.then_some(step.live_bytes),
         }

@@ -1,6 +1,7 @@
 //! A result at a glance.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use ipusim_machine::Machine;
 use ipusim_schedule::{Memory, StepKind, Timing};
@@ -23,6 +24,7 @@ pub fn summary(title: &str, outcome: &Outcome) -> String {
     if let Some(timing) = outcome.timing {
         sections.extend([cycles(timing, machine), dearest_steps(timing)]);
         sections.extend(plans(timing));
+        sections.extend(cycle_sources(timing));
     }
     sections.push(memory_use(memory, machine));
     sections.extend(outcome.outputs.as_deref().filter(|list| !list.is_empty()).map(outputs));
@@ -88,6 +90,13 @@ fn plans(timing: &Timing) -> Option<String> {
     let rows = rows.map(|(step, plan)| [step.name.clone(), plan.to_string()]);
     let (title, of) = (bold("Plans"), shown_of(planned.len()));
     (!planned.is_empty()).then(|| format!("{title}{of}\n{}", columns(b"<<", rows)))
+}
+
+/// Where the cycles of users' codelets come from, if there are any.
+fn cycle_sources(timing: &Timing) -> Option<String> {
+    let sources = BTreeSet::from_iter(timing.steps.iter().flat_map(|step| &step.cycle_sources));
+    let rows = sources.iter().map(|source| [source.codelet.clone(), source.words()]);
+    (!sources.is_empty()).then(|| format!("{}\n{}", bold("Source of cycles"), columns(b"<<", rows)))
 }
 
 fn shown_of(steps: usize) -> String {

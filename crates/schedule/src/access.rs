@@ -167,7 +167,7 @@ pub(crate) fn describe_element(graph: &Graph, tensor: TensorId, serial: u64) -> 
 }
 
 /// As in "vertex 4 (`Stub` on tile 2, field `in`)".
-pub(crate) fn describe_vertex(set: &ComputeSet, (vertex, edge): (VertexId, usize)) -> String {
+pub fn describe_vertex(set: &ComputeSet, (vertex, edge): (VertexId, usize)) -> String {
     let tile = set.vertices()[vertex.0 as usize].tile;
     let field =
         set.connections(vertex).find(|&(_, own)| own == edge).map_or("", |(field, _)| &field.name);

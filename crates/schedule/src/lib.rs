@@ -16,6 +16,7 @@
 
 mod access;
 mod allocate;
+mod counted;
 mod course;
 mod defined;
 mod explanation;
@@ -30,12 +31,13 @@ mod tree;
 mod work;
 
 use ipusim_diagnostic::{Diagnostic, Diagnostics, Result};
-use ipusim_graph::Graph;
+use ipusim_graph::{ComputeSet, Graph};
 use ipusim_machine::Bytes;
 use ipusim_region::{TensorId, TileId};
 
-pub use access::{Access, Use};
+pub use access::{Access, Use, describe_vertex};
 pub use allocate::Allocation;
+pub use counted::CountedLog;
 pub use course::{Course, Moment, Played};
 pub use explanation::{
     Arrival, Cost, Explanation, Move, PlanEntry, TileCopy, VertexGroup, WorkerLoad,
@@ -43,7 +45,7 @@ pub use explanation::{
 pub use inspect::MatrixWork;
 pub use memory::{Held, Inventory};
 pub use movement::{Delivery, Movement, Place, Transfer};
-pub use profile::{ByKind, Memory, StepKind, StepTiming, Timing};
+pub use profile::{ByKind, CycleSource, Estimator, Memory, StepKind, StepTiming, Timing};
 pub use timing::Decisions;
 pub use tree::{Block, Node, Site, SiteId, Task, Tree};
 pub use work::{BufferId, Operand, Work};
@@ -171,6 +173,29 @@ impl Schedule {
     /// Whether it has the transfers and addresses that a replay needs.
     pub fn is_for_replay(&self) -> bool {
         self.for_replay
+    }
+
+    /// A site's uses of the tensors that are `wanted`, reads first.
+    pub fn accesses(&self, site: SiteId, wanted: &dyn Fn(TensorId) -> bool) -> Vec<Access> {
+        if !self.work(site).footprints.keys().any(|&tensor| wanted(tensor)) {
+            return Vec::new();
+        }
+        let mut accesses = self.tree.task(site).accesses(&self.graph, &|tensor, _| wanted(tensor));
+        accesses.sort_by_key(|access| access.how);
+        accesses
+    }
+
+    /// Gives each element of an edge: its place in the edge, its tensor and its serial.
+    pub fn elements_of(
+        &self,
+        set: &ComputeSet,
+        edge: usize,
+        visit: &mut dyn FnMut(usize, TensorId, usize),
+    ) {
+        access::locate_edge(&self.graph, set, &set.edges()[edge], &mut |tensor, tile, piece| {
+            let before = self.graph.layout(tensor).slots_before(tile) as usize;
+            piece.for_each(&mut |[at, slot]| visit(at as usize, tensor, before + slot as usize));
+        });
     }
 
     /// The error for an `access` of a site that reads the unwritten element `serial`.

@@ -6,7 +6,7 @@ mod hazards;
 mod notes;
 mod traffic;
 mod twin;
-mod workers;
+pub(crate) mod workers;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};

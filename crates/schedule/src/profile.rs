@@ -106,6 +106,46 @@ pub struct StepTiming {
     pub live_bytes: Bytes,
     /// The plan that an op chose, on the compute step that carries it out.
     pub plan: Option<String>,
+    /// Where the cycles of users' codelets come from, in a compute step.
+    pub cycle_sources: Vec<CycleSource>,
+}
+
+/// Where the cycles of some vertices of a codelet come from.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct CycleSource {
+    /// The codelet.
+    pub codelet: String,
+    /// What gave them.
+    pub source: Estimator,
+    /// If they were counted, the compiler whose code that was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compiler: Option<String>,
+}
+
+impl CycleSource {
+    /// The source, for people.
+    #[doc(hidden)]
+    pub fn words(&self) -> String {
+        match (self.source, &self.compiler) {
+            (_, Some(compiler)) => format!("counted as it ran ({compiler})"),
+            (Estimator::Graph, _) => "the graph's `cycles`".to_owned(),
+            _ => "its own `cycles`".to_owned(),
+        }
+    }
+}
+
+/// What gives a vertex its cycles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Estimator {
+    /// The vertex's `cycles` in the graph.
+    Graph,
+    /// The codelet's own estimate.
+    Codelet,
+    /// The operations that it executed, weighted by the machine.
+    Counted,
 }
 
 /// What the program needs of the tiles of one replica.

@@ -7,6 +7,7 @@ use ipusim_machine::Cycles;
 use ipusim_region::TileId;
 use rustc_hash::FxHashMap;
 
+use crate::counted::CountedReader;
 use crate::course::Recorder;
 use crate::work::{Load, Phase};
 use crate::{Block, ByKind, Node, Schedule, SiteId, StepKind, StepTiming, Timing};
@@ -21,7 +22,8 @@ const ROUNDS_WALKED: u64 = 64;
 pub enum Decisions<'a> {
     /// As each step's `expect` says.
     Expected,
-    /// As in a replay: the rounds of each `while` and the body of each branch, as they began.
+    /// As in a replay: the rounds of each `while` and the body of each branch, as they began,
+    /// and among them what a [`CountedLog`](crate::CountedLog) recorded.
     Recorded(&'a [u64]),
 }
 
@@ -64,6 +66,7 @@ struct Walk<'a> {
     clocks: Clocks,
     ledger: Ledger,
     recorder: Recorder,
+    counted: CountedReader,
     syncs: u64,
     sites_walked: u64,
 }
@@ -81,6 +84,7 @@ impl Schedule {
             } else {
                 Recorder::default()
             },
+            counted: CountedReader::default(),
             syncs: 0,
             sites_walked: 0,
         };
@@ -99,15 +103,14 @@ impl Schedule {
             }));
         for ((site, phase), (runs, cycles)) in ledger {
             let phase = &self.work(site).phases[phase];
-            let row = self.row(&self.tree.site(site).label, phase, runs, cycles);
-            let runs_vertices = phase.kind == StepKind::Compute && phase.suffix.is_empty();
-            let plan = self
-                .tree
-                .site(site)
-                .plan
-                .as_ref()
-                .filter(|_| runs_vertices)
-                .map(|plan| plan.summary.clone());
+            let mean = walk.counted.mean(site, phase, runs);
+            let phase = mean.as_ref().unwrap_or(phase);
+            let mut row = self.row(&self.tree.site(site).label, phase, runs, cycles);
+            if phase.runs_vertices() {
+                row.cycle_sources = self.cycle_sources(site);
+            }
+            let plan = self.tree.site(site).plan.as_ref().filter(|_| phase.runs_vertices());
+            let plan = plan.map(|plan| plan.summary.clone());
             steps.push(StepTiming { live_bytes: self.live_bytes[site.index()], plan, ..row });
             tile_mean[phase.kind] += runs as f64
                 * match &phase.load {
@@ -151,6 +154,7 @@ impl Schedule {
             cycles_by_tile,
             live_bytes: Default::default(),
             plan: None,
+            cycle_sources: Vec::new(),
         }
     }
 }
@@ -192,8 +196,15 @@ impl Walk<'_> {
             );
             return Err(error.at(self.schedule.tree.site(site).origin.clone()));
         }
-        for (index, phase) in self.schedule.work(site).phases.iter().enumerate() {
+        let work = self.schedule.work(site);
+        for (index, phase) in work.phases.iter().enumerate() {
             let rise = match &phase.load {
+                Load::Some(tiles) if work.counted.is_some() && phase.runs_vertices() => {
+                    let Decisions::Recorded(log) = &mut self.decisions else {
+                        return Err(self.schedule.needs_a_run(site));
+                    };
+                    self.clocks.advance(self.counted.next(site, tiles, log))
+                }
                 Load::Some(loads) => self.clocks.advance(loads.iter().copied()),
                 Load::All(cycles) => {
                     self.clocks.sync();

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use ipusim_diagnostic::{Result, Span, diagnostic};
 use ipusim_graph::{
-    Action, ComputeSetId, FunctionId, Graph, PlanNote, Program, Step, StepId, StreamId, Tensor,
+    Action, ComputeSet, ComputeSetId, FunctionId, Graph, PlanNote, Program, Step, StepId, StreamId,
+    Tensor,
 };
 use ipusim_region::Renaming;
 use rustc_hash::FxHashMap;
@@ -83,7 +84,7 @@ pub enum Node {
 pub struct Block {
     /// The steps.
     pub nodes: Vec<Node>,
-    /// Whether it holds a `while` or a branch, at any depth.
+    /// Whether it holds a `while`, a branch or a vertex that is timed as it runs, at any depth.
     pub decides: bool,
     /// The sites in it, with calls expanded and loops counted once.
     pub(crate) len: u64,
@@ -163,6 +164,10 @@ struct Builder<'a> {
     functions: FxHashMap<FunctionId, Arc<Block>>,
 }
 
+fn has_counted(set: &ComputeSet) -> bool {
+    !set.costings().counted.is_empty()
+}
+
 impl Builder<'_> {
     fn block(&mut self, program: &Program) -> Result<Block> {
         let mut block = Block::default();
@@ -178,7 +183,8 @@ impl Builder<'_> {
                 .at(step.origin.clone()));
             }
             block.decides |= match &node {
-                Node::Site(_) => false,
+                Node::Site(site) => matches!(self.tree.task(*site), Task::Execute(set)
+                    if self.graph.given_compute_set(*set).is_some_and(has_counted)),
                 Node::Repeat { body, .. } => body.decides,
                 Node::While { .. } | Node::Branch { .. } => true,
             };

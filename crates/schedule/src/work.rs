@@ -7,6 +7,7 @@ use ipusim_graph::{CodeletRef, ConstantId, VertexId};
 use ipusim_machine::{Bytes, Cycles};
 use ipusim_region::{TensorId, TileId};
 use ipusim_vertex::Extent;
+use rustc_hash::FxHashMap;
 
 use crate::{Access, Movement, PerTile, StepKind};
 
@@ -63,6 +64,11 @@ pub(crate) struct Phase {
 }
 
 impl Phase {
+    /// Whether it is a compute set's own vertices, not a move round them.
+    pub fn runs_vertices(&self) -> bool {
+        self.kind == StepKind::Compute && self.suffix.is_empty()
+    }
+
     pub fn new(kind: StepKind, suffix: &'static str, load: Load) -> Self {
         Self { kind, suffix, load, codelets: BTreeMap::new(), bytes: None }
     }
@@ -111,6 +117,8 @@ pub struct Work {
     pub(crate) resident: PerTile<Resident>,
     /// Each of the compute set's codelets, with its tiles.
     pub(crate) code: Vec<(CodeletRef, Vec<TileId>)>,
+    /// If some vertices are timed as they run: the first of the group of each that takes turns.
+    pub(crate) counted: Option<FxHashMap<VertexId, VertexId>>,
 }
 
 impl Work {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Field, FieldId, Shape, Vertex};
+use crate::{Fallback, Field, FieldId, Shape, Vertex};
 
 /// A kernel: its fields, what it computes, and what that costs.
 pub trait Codelet: Send + Sync {
@@ -22,6 +22,13 @@ pub trait Codelet: Send + Sync {
 
     /// Computes one vertex's outputs.
     fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault>;
+
+    /// What can be done for a vertex that neither `cycles` nor the graph gives a cost.
+    #[doc(hidden)]
+    fn fallback(&self, shape: &Shape) -> Fallback {
+        let _ = shape;
+        Fallback::None
+    }
 }
 
 /// Which of a tile's threads run a vertex.
@@ -49,6 +56,12 @@ pub struct Signature {
     pub fields: Vec<Field>,
     /// An estimate of the size of its code on a tile.
     pub code_bytes: u32,
+    /// See [`Signature::checked`].
+    #[doc(hidden)]
+    pub is_checked: bool,
+    /// Whether a checked codelet has raw pointers, and so runs on guarded copies of its fields.
+    #[doc(hidden)]
+    pub is_fenced: bool,
 }
 
 impl Signature {
@@ -56,7 +69,22 @@ impl Signature {
     pub fn new(name: impl Into<String>, kind: Kind, fields: impl Into<Vec<Field>>) -> Self {
         // The vertex code of a tiny program in Graphcore's TensorFlow user guide.
         const SHORT_LOOP_BYTES: u32 = 140;
-        Self { name: name.into(), kind, fields: fields.into(), code_bytes: SHORT_LOOP_BYTES }
+        let (name, fields) = (name.into(), fields.into());
+        Self {
+            name,
+            kind,
+            fields,
+            code_bytes: SHORT_LOOP_BYTES,
+            is_checked: false,
+            is_fenced: false,
+        }
+    }
+
+    /// Has a run look for outputs that the codelet leaves unwritten, and for races between its
+    /// workers. It may then be run twice on the same inputs.
+    #[must_use]
+    pub fn checked(self) -> Self {
+        Self { is_checked: true, ..self }
     }
 
     /// Sets the estimate of its code size.
@@ -86,20 +114,39 @@ pub enum Fault {
     Unsupported(String),
     /// Any other reason.
     Failed(String),
+    /// Two workers wrote different elements of one store unit.
+    #[doc(hidden)]
+    SharedUnit(String),
+}
+
+impl From<&str> for Fault {
+    fn from(reason: &str) -> Self {
+        Self::Failed(reason.to_owned())
+    }
+}
+
+impl From<String> for Fault {
+    fn from(reason: String) -> Self {
+        Self::Failed(reason)
+    }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::IndexOutOfRange { index, len } => write!(f, "index {index} is outside 0..{len}"),
-            Self::Unsupported(reason) | Self::Failed(reason) => f.write_str(reason),
+            Self::Unsupported(text) | Self::Failed(text) | Self::SharedUnit(text) => {
+                f.write_str(text)
+            }
         }
     }
 }
 
 impl std::error::Error for Fault {}
 
-type Instantiate = dyn Fn(&[&str]) -> Result<Arc<dyn Codelet>, String> + Send + Sync;
+/// Why a family has no member: some text, or a compiler's error with its place.
+type Refusal = Box<dyn std::error::Error + Send + Sync>;
+type Instantiate = dyn Fn(&[&str]) -> Result<Arc<dyn Codelet>, Refusal> + Send + Sync;
 
 /// The codelets of one name, told apart by the arguments in angle brackets.
 #[derive(Clone)]
@@ -113,6 +160,7 @@ pub struct Family {
     pub parameters: Vec<(String, String)>,
     /// Its cycle formula, and where that comes from.
     pub cost: String,
+    counts_arguments: bool,
     instantiate: Arc<Instantiate>,
 }
 
@@ -124,7 +172,19 @@ impl Family {
         summary: impl Into<String>,
         instantiate: impl Fn(&[&str]) -> Result<Arc<dyn Codelet>, String> + Send + Sync + 'static,
     ) -> Self {
+        let family = Self::template(name, summary, move |arguments| Ok(instantiate(arguments)?));
+        Self { counts_arguments: true, ..family }
+    }
+
+    /// A family that takes any number of arguments, as a C++ template with defaults does.
+    #[doc(hidden)]
+    pub fn template(
+        name: impl Into<String>,
+        summary: impl Into<String>,
+        instantiate: impl Fn(&[&str]) -> Result<Arc<dyn Codelet>, Refusal> + Send + Sync + 'static,
+    ) -> Self {
         Self {
+            counts_arguments: false,
             name: name.into(),
             summary: summary.into(),
             parameters: Vec::new(),
@@ -158,9 +218,17 @@ impl Family {
 
     /// The member with these arguments.
     pub fn member(&self, arguments: &[&str]) -> Result<Arc<dyn Codelet>, String> {
-        if arguments.len() != self.parameters.len() {
+        self.instantiate(arguments).map_err(|refusal| refusal.to_string())
+    }
+
+    /// The same, with the refusal as the family gave it.
+    #[doc(hidden)]
+    pub fn instantiate(&self, arguments: &[&str]) -> Result<Arc<dyn Codelet>, Refusal> {
+        if self.counts_arguments && arguments.len() != self.parameters.len() {
             let (wanted, given) = (self.parameters.len(), arguments.len());
-            return Err(format!("`{}` takes {wanted} arguments, not {given}", self.pattern()));
+            return Err(
+                format!("`{}` takes {wanted} arguments, not {given}", self.pattern()).into()
+            );
         }
         (self.instantiate)(arguments)
     }

@@ -80,6 +80,9 @@ pub struct Field {
     pub default: Option<f64>,
     /// One line for the codelet's description.
     pub doc: Cow<'static, str>,
+    /// What a tile keeps for each run, or for each number of state.
+    #[doc(hidden)]
+    pub item_bytes: u8,
 }
 
 impl Field {
@@ -94,6 +97,8 @@ impl Field {
             optional: false,
             default: None,
             doc: Cow::Borrowed(""),
+            // A word: a number, a pointer, or a pointer with a short count.
+            item_bytes: 4,
         }
     }
 

@@ -1,7 +1,7 @@
 //! What the author of a codelet sees: element types, fields, values and cycles.
 //!
 //! A [`Codelet`] is a kernel; a [`Vertex`] is one use of it on one tile. The built-in codelets
-//! use exactly this interface.
+//! use exactly this interface. [`codelet!`] is the short way to implement it, and this the long:
 //!
 //! ```
 //! use ipusim_vertex::{
@@ -36,14 +36,20 @@
 //!
 //! Invariant: depends on `half` alone, and knows nothing of graphs, tiles or files.
 
+#[doc(hidden)]
+pub mod abi;
 mod codelet;
 mod convert;
 mod dtype;
 mod element;
 mod field;
 mod harness;
+mod inspection;
 mod rounding;
 mod shape;
+mod short;
+#[cfg(not(feature = "export"))]
+mod source;
 mod vector;
 mod vertex;
 
@@ -57,5 +63,25 @@ pub use field::{Field, FieldId, Form, Role};
 pub use harness::Harness;
 pub use rounding::{F16Overflow, Rounding};
 pub use shape::{Extent, FieldRange, Shape};
+pub use short::{
+    Compute, Declared, Fields, Float, InOut, Input, Integer, Len, Number, Output, Run, Sizes,
+    Worker,
+};
 pub use vector::{Vector, VectorMut};
 pub use vertex::{Outcome, Vertex};
+
+#[cfg(not(feature = "export"))]
+#[doc(hidden)]
+pub use source::SOURCES;
+#[doc(hidden)]
+pub use {
+    inspection::{Counts, Fallback, Inspection, Operation},
+    short::{FieldType, declare_family, declare_field, declare_signature},
+    vertex::Binder,
+};
+
+/// What the file of a codelet needs: see [`codelet!`].
+pub mod prelude {
+    pub use crate::{Compute, Declared, Fault, Fields, Kind, Len, Sizes, Worker, codelet};
+    pub use crate::{Element, Float, InOut, Input, Integer, Number, Output, f16};
+}

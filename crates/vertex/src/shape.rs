@@ -34,8 +34,8 @@ pub struct Extent {
 pub struct Shape<'a> {
     pub(crate) fields: &'a [FieldRange],
     pub(crate) extents: &'a [Extent],
-    words: &'a [u32],
-    workers: u32,
+    pub(crate) words: &'a [u32],
+    pub(crate) workers: u32,
 }
 
 impl<'a> Shape<'a> {

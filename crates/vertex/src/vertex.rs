@@ -3,17 +3,21 @@
 
 use std::ops::Deref;
 
-use crate::{Codelet, Fault, FieldId, Kind, Role, Rounding, Shape, Signature, Vector, VectorMut};
+use crate::{
+    Codelet, Element, Fault, FieldId, Inspection, Kind, Role, Rounding, Shape, Signature, Vector,
+    VectorMut, Worker,
+};
 
 /// The fields of a running vertex. It has the methods of its [`Shape`] too.
 pub struct Vertex<'a> {
     signature: &'a Signature,
     shape: Shape<'a>,
     /// One for each run of the shape.
-    pointers: &'a [*mut u8],
-    rounding: Rounding,
-    worker: u64,
-    expects_non_finite: bool,
+    pub(crate) pointers: &'a [*mut u8],
+    pub(crate) rounding: Rounding,
+    pub(crate) worker: u64,
+    pub(crate) expects_non_finite: bool,
+    inspection: Option<&'a mut Inspection>,
 }
 
 /// What a vertex reports besides its outputs.
@@ -39,15 +43,35 @@ impl<'a> Vertex<'a> {
         pointers: &'a [*mut u8],
         rounding: Rounding,
     ) -> Self {
-        Self { signature, shape, pointers, rounding, worker: 0, expects_non_finite: false }
+        Self {
+            signature,
+            shape,
+            pointers,
+            rounding,
+            worker: 0,
+            expects_non_finite: false,
+            inspection: None,
+        }
     }
 
     /// Runs `codelet`: once, or once for each worker if its kind says so.
-    pub fn run(mut self, codelet: &dyn Codelet) -> Result<Outcome, Fault> {
-        let calls = if self.signature.kind == Kind::MultiWorker { self.workers() } else { 1 };
-        for worker in 0..calls {
+    pub fn run(self, codelet: &dyn Codelet) -> Result<Outcome, Fault> {
+        self.run_inspected(codelet, None, |_| Ok(()))
+    }
+
+    /// The same, with a look at the outputs after each worker's turn.
+    #[doc(hidden)]
+    pub fn run_inspected(
+        mut self,
+        codelet: &dyn Codelet,
+        inspection: Option<&'a mut Inspection>,
+        mut after_worker: impl FnMut(u64) -> Result<(), Fault>,
+    ) -> Result<Outcome, Fault> {
+        self.inspection = inspection;
+        for worker in 0..self.turns() {
             self.worker = worker;
             codelet.compute(&mut self)?;
+            after_worker(worker)?;
         }
         Ok(Outcome {
             overflowed: self.rounding.overflowed(),
@@ -120,6 +144,28 @@ impl<'a> Vertex<'a> {
         self.expects_non_finite = true;
     }
 
+    /// How many times `compute` is called.
+    #[doc(hidden)]
+    pub fn turns(&self) -> u64 {
+        if self.signature.kind == Kind::MultiWorker { self.workers() } else { 1 }
+    }
+
+    /// What replay asks of a checked codelet.
+    #[doc(hidden)]
+    pub fn inspection(&mut self) -> Option<&mut Inspection> {
+        self.inspection.as_deref_mut()
+    }
+
+    /// Every field at once, and the worker.
+    #[doc(hidden)]
+    #[inline]
+    pub fn split(&mut self) -> (Binder<'_>, Worker<'_>) {
+        let (id, count) = (self.worker as usize, self.turns() as usize);
+        let Self { signature, shape, pointers, .. } = *self;
+        let binder = Binder { signature, shape, pointers, next: FieldId(0) };
+        (binder, Worker { id, count, rounding: &mut self.rounding })
+    }
+
     fn role(&self, field: FieldId) -> Role {
         self.signature.fields[usize::from(field.0)].role
     }
@@ -145,5 +191,57 @@ impl<'a> Deref for Vertex<'a> {
 
     fn deref(&self) -> &Shape<'a> {
         &self.shape
+    }
+}
+
+/// Hands out each field of a vertex once, in order. A method panics if the next field has another
+/// role or type than it is for.
+pub struct Binder<'a> {
+    signature: &'a Signature,
+    shape: Shape<'a>,
+    pointers: &'a [*mut u8],
+    next: FieldId,
+}
+
+impl<'a> Binder<'a> {
+    /// The words of the next field.
+    #[inline]
+    pub fn state(&mut self) -> &'a [u32] {
+        let field = self.take(|role| role == Role::State);
+        self.shape.table(field)
+    }
+
+    /// The runs of the next field.
+    pub fn inputs<T: Element>(&mut self) -> impl Iterator<Item = &'a [T]> {
+        self.runs(|role| role == Role::Input).map(|(dtype, bytes)| {
+            // SAFETY: as in `Vertex::input`.
+            Vector::from_bytes(dtype, unsafe { &*bytes }).as_slice()
+        })
+    }
+
+    /// The runs of the next field.
+    pub fn outputs<T: Element>(&mut self) -> impl Iterator<Item = &'a mut [T]> {
+        self.runs(Role::writes).map(|(dtype, bytes)| {
+            // SAFETY: as in `Vertex::outputs`: the vertex is borrowed, and no field comes twice.
+            VectorMut::from_bytes(dtype, unsafe { &mut *bytes }).into_slice()
+        })
+    }
+
+    #[inline]
+    fn runs(&mut self, fits: fn(Role) -> bool) -> impl Iterator<Item = (crate::DType, *mut [u8])> {
+        let field = self.take(fits);
+        let pointers = &self.pointers[self.shape.range(field).indices()];
+        self.shape.extents(field).iter().zip(pointers).map(|(extent, &start)| {
+            let bytes = (extent.len * extent.dtype.size()) as usize;
+            (extent.dtype, std::ptr::slice_from_raw_parts_mut(start, bytes))
+        })
+    }
+
+    #[inline]
+    fn take(&mut self, fits: fn(Role) -> bool) -> FieldId {
+        let field = self.next;
+        assert!(fits(self.signature.fields[usize::from(field.0)].role));
+        self.next.0 = field.0.strict_add(1);
+        field
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ipusim_diagnostic::{Result, diagnostic, unknown_name};
+use ipusim_diagnostic::{Diagnostic, Result, diagnostic, unknown_name};
 use ipusim_graph::CodeletRef;
 use ipusim_vertex::{Codelet, Family};
 use rustc_hash::FxHashMap;
@@ -17,7 +17,7 @@ pub fn find_family<'a>(families: &'a [Family], name: &str) -> Result<&'a Family>
         .or_else(|| families.iter().find(|family| family.name.eq_ignore_ascii_case(name)))
         .ok_or_else(|| {
             let error = unknown_name("codelet", name, families.iter().map(|family| &*family.name));
-            error.with_help("`ipusim codelets` lists them")
+            error.with_help("`ipusim codelets` lists them, and `--codelets PATH` adds your own")
         })
 }
 
@@ -31,7 +31,10 @@ pub fn find_codelet(families: &[Family], name: &str) -> Result<Arc<dyn Codelet>>
     let name = excerpt(name);
     let arguments =
         arguments.ok_or_else(|| diagnostic!(Syntax, "the brackets in `{name}` do not pair up"))?;
-    family.member(&arguments).map_err(|reason| {
+    family.instantiate(&arguments).map_err(|reason| {
+        if let Some(error) = reason.downcast_ref::<Diagnostic>() {
+            return error.clone();
+        }
         let error = if arguments.len() == family.parameters.len() {
             diagnostic!(BadType, "there is no `{name}`: {reason}")
         } else {

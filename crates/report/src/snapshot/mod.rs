@@ -5,6 +5,7 @@
 mod compare;
 mod result;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -52,8 +53,12 @@ impl Snapshot {
             .steps
             .iter()
             .map(|step| Row::new(step.kind, step.cycles.0, step.runs, &step.name));
+        // Counts can change with the compiler.
+        let sources = timing.steps.iter().flat_map(|step| &step.cycle_sources);
+        let compilers = BTreeSet::from_iter(sources.filter_map(|source| source.compiler.as_ref()));
+        let compilers = compilers.into_iter().map(|compiler| format!("counted with {compiler}"));
         Self {
-            settings: settings(machine, params),
+            settings: settings(machine, params).into_iter().chain(compilers).collect(),
             has_params: true,
             totals: [timing.total.0, memory.max_tile_bytes.0, memory.total_bytes.0],
             steps: steps.collect(),
@@ -92,7 +97,7 @@ impl Snapshot {
         for line in lines {
             let (word, rest) = first_word(line);
             let unreadable = || wrong(line, "this line cannot be read");
-            if ["machine", "set", "param"].contains(&word) {
+            if ["machine", "set", "param", "counted"].contains(&word) {
                 settings.push(line.to_owned());
             } else if let Some(place) = TOTALS.iter().position(|&total| total == word) {
                 totals[place] = Some(rest.parse().map_err(|_| unreadable())?);

@@ -1,11 +1,9 @@
 //! A compute set, with the moves that put its fields on the right tiles.
 
-use std::collections::BTreeMap;
-
 use ipusim_graph::{ComputeSet, EdgeSource, VertexId};
-use ipusim_machine::{Bytes, Cycles};
+use ipusim_machine::Bytes;
 use ipusim_region::TileId;
-use ipusim_vertex::{Form, Kind, Role};
+use ipusim_vertex::{Form, Role};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -17,7 +15,7 @@ use crate::access::locate_edge;
 use crate::work::{Load, Phase};
 use crate::{BufferId, Operand, Place, StepKind};
 
-/// A pointer, or a pointer with a short count: the size of each item of vertex state.
+/// A pointer, or a pointer with a short count.
 const STATE_ITEM: Bytes = Bytes(4);
 
 /// An edge that may not be where its vertex needs it.
@@ -206,33 +204,20 @@ impl Lowering<'_> {
         let (mut counts, mut code) =
             (vec![0; set.codelets().len()], vec![Vec::new(); set.codelets().len()]);
         let (mut times, mut done) = (Vec::new(), 0);
-        let (mut single, mut chains) = (Vec::new(), BTreeMap::<VertexId, u64>::new());
+        let mut busy = workers::TileWork::default();
         for on_tile in order.chunk_by(|a, b| row(a).tile == row(b).tile) {
             let tile = row(&on_tile[0]).tile;
-            // Starting all the workers needs all of them idle, so such vertices run one after another.
-            let (mut serial, mut state) = (Cycles::ZERO, Bytes::ZERO);
+            let mut state = Bytes::ZERO;
             for vertex in on_tile {
                 let (codelet, cycles) = (row(vertex).codelet as usize, row(vertex).cycles);
-                match (set.codelets()[codelet].signature().kind, turns.get(vertex)) {
-                    (Kind::Worker, None) => single.push(cycles),
-                    (Kind::Worker, Some(&first)) => {
-                        let chain = chains.entry(first).or_default();
-                        *chain = chain.saturating_add(cycles);
-                    }
-                    _ => serial += Cycles(cycles),
-                }
+                busy.add(set.codelets()[codelet].signature().kind, turns.get(vertex), cycles);
                 counts[codelet] += 1;
                 if code[codelet].last() != Some(&tile) {
                     code[codelet].push(tile);
                 }
                 state += state_bytes(set, *vertex);
             }
-            single.extend(std::mem::take(&mut chains).into_values());
-            times.push((
-                tile,
-                serial + workers::tile_time(&mut single, self.graph.machine().workers()),
-            ));
-            single.clear();
+            times.push((tile, busy.take_time(self.graph.machine().workers())));
             self.resident.entry(tile).or_default().vertex_state += state;
             self.work.tiles.extend(
                 self.options.for_replay.then_some((tile, done..done + on_tile.len() as u32)),
@@ -250,6 +235,7 @@ impl Lowering<'_> {
             .phases
             .push(Phase { codelets, ..Phase::new(StepKind::Compute, "", Load::Some(times)) });
         self.work.code = set.codelets().iter().cloned().zip(code).collect();
+        self.work.counted = (!set.costings().counted.is_empty()).then_some(turns);
         if self.options.for_replay {
             self.work.vertices = order;
         }
@@ -321,7 +307,8 @@ fn state_bytes(set: &ComputeSet, vertex: VertexId) -> Bytes {
     let items = fields.map(|(field, range)| {
         let is_list =
             field.form == Form::List || (field.role, field.form) == (Role::State, Form::Vector);
-        u64::from(range.count) + u64::from(is_list && range.count > 0)
+        Bytes(field.item_bytes.into()) * range.count.into()
+            + STATE_ITEM * u64::from(is_list && range.count > 0)
     });
-    STATE_ITEM * (1 + items.sum::<u64>())
+    (STATE_ITEM + items.sum()).round_up(STATE_ITEM)
 }

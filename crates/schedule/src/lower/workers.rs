@@ -1,9 +1,43 @@
-//! How long a tile takes over vertices that each run on one worker.
+//! How long a tile takes over its vertices.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
+use ipusim_graph::VertexId;
 use ipusim_machine::Cycles;
+use ipusim_vertex::Kind;
 use smallvec::{SmallVec, smallvec};
+
+/// One tile's vertices in a compute set.
+#[derive(Default)]
+pub(crate) struct TileWork {
+    /// Starting all the workers needs all of them idle, so such vertices run one after another.
+    serial: Cycles,
+    single: Vec<u64>,
+    chains: BTreeMap<VertexId, u64>,
+}
+
+impl TileWork {
+    /// Adds a vertex, which may take turns with the others of the group that `first` begins.
+    pub fn add(&mut self, kind: Kind, first: Option<&VertexId>, cycles: u64) {
+        match (kind, first) {
+            (Kind::Worker, None) => self.single.push(cycles),
+            (Kind::Worker, Some(&first)) => {
+                let chain = self.chains.entry(first).or_default();
+                *chain = chain.saturating_add(cycles);
+            }
+            _ => self.serial += Cycles(cycles),
+        }
+    }
+
+    /// The time for the vertices so far, which are then forgotten.
+    pub fn take_time(&mut self, workers: u32) -> Cycles {
+        self.single.extend(std::mem::take(&mut self.chains).into_values());
+        let time = std::mem::take(&mut self.serial) + tile_time(&mut self.single, workers);
+        self.single.clear();
+        time
+    }
+}
 
 /// The tile cycles for vertices of these worker cycles. The dearest goes first, and each takes
 /// the first worker that is free.
@@ -31,7 +65,7 @@ pub(super) fn deal(
 
 /// When worker number `worker` ends `load` worker cycles. Workers issue in turn, so each is a
 /// cycle behind the one before; the last holds the supervisor's slot, which then loses a cycle.
-pub(super) fn finish(worker: u32, load: u64, workers: u32) -> Cycles {
+pub(crate) fn finish(worker: u32, load: u64, workers: u32) -> Cycles {
     let blocks_supervisor = worker + 1 == workers && workers > 1;
     Cycles(load) * workers.into() + Cycles(u64::from(worker) + u64::from(blocks_supervisor))
 }

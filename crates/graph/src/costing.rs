@@ -1,0 +1,65 @@
+//! Where the cycles of users' vertices come from.
+
+use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_vertex::{Fallback, Shape};
+
+use crate::{CodeletRef, VertexId};
+
+/// Where one vertex's cycles come from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Costing {
+    /// The graph gave them.
+    Given,
+    /// The codelet's own estimate.
+    Own,
+    /// They are counted as it runs, in code from this compiler.
+    Counted(String),
+}
+
+/// The costings of a compute set's checked codelets.
+#[derive(Clone, Debug, Default)]
+pub struct Costings {
+    /// Each pair once. The number is the codelet's place in its compute set.
+    pub sources: Vec<(u32, Costing)>,
+    /// In order. Their rows have no cycles.
+    pub counted: Vec<VertexId>,
+}
+
+impl Costings {
+    pub(crate) fn note(&mut self, vertex: VertexId, codelet: u32, costing: Costing) {
+        if matches!(costing, Costing::Counted(_)) {
+            self.counted.push(vertex);
+        }
+        let source = (codelet, costing);
+        if !self.sources.iter().rev().any(|known| *known == source) {
+            self.sources.push(source);
+        }
+    }
+}
+
+/// The cycles of a vertex: those that are `given`, else its codelet's, else none until it runs.
+pub(crate) fn cost(
+    given: Option<u64>,
+    codelet: &CodeletRef,
+    shape: &Shape,
+) -> Result<(u64, Costing)> {
+    let own = || Some((codelet.codelet().cycles(shape)?, Costing::Own));
+    if let Some(known) = given.map(|cycles| (cycles, Costing::Given)).or_else(own) {
+        return Ok(known);
+    }
+    let help = "add `cycles = ...`: worker cycles for a single worker, else tile cycles";
+    let help = match codelet.codelet().fallback(shape) {
+        Fallback::Counted(compiler) => return Ok((0, Costing::Counted(compiler))),
+        Fallback::Failed(reason) => {
+            let error = diagnostic!(CodeletFailed, "`{codelet:?}` gave no cycles: {reason}");
+            return Err(error);
+        }
+        Fallback::Advice(advice) => format!("{advice}; or {help}"),
+        Fallback::None => help.to_owned(),
+    };
+    let error = diagnostic!(
+        BadValue,
+        "`{codelet:?}` has no estimate of its own, so its vertices need `cycles`"
+    );
+    Err(error.with_help(help))
+}

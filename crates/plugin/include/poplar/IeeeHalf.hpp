@@ -1,0 +1,7 @@
+#pragma once
+
+#include <poplar/HalfFloat.hpp>
+
+namespace poplar {
+using IeeeHalf = half;
+}

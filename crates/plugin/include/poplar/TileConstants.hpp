@@ -1,0 +1,3 @@
+#pragma once
+
+#define CTXT_WORKERS IPUSIM_WORKERS

@@ -1,0 +1,4 @@
+// `printf`, which goes to standard error.
+#pragma once
+
+#include <stdio.h>

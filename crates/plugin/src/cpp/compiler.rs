@@ -1,0 +1,336 @@
+//! Finding the compiler, running it, and reading what it says.
+
+use std::env;
+use std::ffi::OsString;
+use std::hash::Hash;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ipusim_diagnostic::{Diagnostic, Diagnostics, Result, diagnostic};
+
+use super::counting;
+use super::survey::{FoundClass, Survey, Tokens};
+use crate::cache::{Cache, announce, modified, unwritable, write};
+use crate::errors::{MOST_ERRORS, cannot, place, shown, with_output};
+
+macro_rules! headers {
+    ($($path:literal),+ $(,)?) => {
+        &[$(($path, include_str!(concat!("../../include/", $path)))),+]
+    };
+}
+
+const HEADERS: &[(&str, &str)] = headers![
+    "ipu_builtins.h",
+    "ipu_intrinsics",
+    "ipu_memory_intrinsics",
+    "ipu_vector_math",
+    "ipudef.h",
+    "ipusim/entry.hpp",
+    "ipusim/runtime.cpp",
+    "ipusim/runtime.h",
+    "poplar/AvailableVTypes.h",
+    "poplar/HalfFloat.hpp",
+    "poplar/IeeeHalf.hpp",
+    "poplar/Loops.hpp",
+    "poplar/TileConstants.hpp",
+    "poplar/VectorTypes.hpp",
+    "poplar/Vertex.hpp",
+    "print.h",
+];
+
+/// The workers that a class is first compiled for.
+pub(super) const USUAL_WORKERS: u64 = 6;
+
+/// The tile's arithmetic; private fields and `compute`; and mistakes left in, for us to catch.
+const FLAGS: &str = "-std=gnu++17 -O2 -fPIC -w -D__POPC__ -U_FORTIFY_SOURCE -fno-builtin-printf \
+    -ffp-contract=off -fno-math-errno -fsigned-char -fno-strict-aliasing \
+    -fno-access-control -gdwarf-4 -gz=none \
+    -fno-finite-loops -fno-delete-null-pointer-checks -fsanitize=return -fsanitize-undefined-trap-on-error";
+const CLANG_FLAGS: &str = "-fstandalone-debug -DIPUSIM_COUNTING";
+const GCC_FLAGS: &str =
+    "-femit-class-debug-always -fno-lifetime-dse -fno-gnu-unique -fno-semantic-interposition";
+/// Counts must not depend on the host's vectors.
+const COUNTED_FLAGS: &str = "-S -emit-llvm -fno-vectorize -fno-slp-vectorize -fno-unroll-loops";
+const LINK_FLAGS: &str = "-shared -Wl,-Bsymbolic -Wl,-z,defs";
+
+#[derive(Debug)]
+pub(super) struct Compiler {
+    cache: Cache,
+    /// The program, and any arguments that come with it.
+    command: Vec<OsString>,
+    /// As in "clang 14.0.6", if it is clang.
+    clang: Option<String>,
+    headers: PathBuf,
+    /// All that a product depends on, besides its sources.
+    identity: String,
+}
+
+fn on_path(program: &Path) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    match program.components().count() {
+        1 => env::split_paths(&path).map(|folder| folder.join(program)).find(|x| x.is_file()),
+        _ => Some(program.to_owned()).filter(|program| program.is_file()),
+    }
+}
+
+fn words(variable: &str) -> Vec<OsString> {
+    env::var(variable).unwrap_or_default().split_whitespace().map(OsString::from).collect()
+}
+
+impl Compiler {
+    /// `$CXX`, else clang++, else g++.
+    pub fn find(cache: &Cache) -> Result<Self, Diagnostics> {
+        let command = match (env::var_os("CXX"), words("CXX")) {
+            (Some(whole), _) if on_path(whole.as_ref()).is_some() => vec![whole],
+            (_, words) if !words.is_empty() => words,
+            _ => {
+                let found =
+                    ["clang++", "g++"].into_iter().find(|name| on_path(name.as_ref()).is_some());
+                let missing = || {
+                    diagnostic!(
+                        Io,
+                        "a C++ codelet needs a compiler, and there is no clang++ or g++"
+                    )
+                    .with_help("install clang, or set `CXX`")
+                };
+                vec![found.ok_or_else(missing)?.into()]
+            }
+        };
+        let programs =
+            command.iter().filter_map(|word| on_path(word.as_ref())?.canonicalize().ok());
+        let programs: Vec<_> = programs.map(|program| (modified(&program), program)).collect();
+        let search = ["CXXFLAGS", "CPATH", "CPLUS_INCLUDE_PATH"].map(env::var_os);
+        // Those may hold relative paths.
+        let here = search.iter().any(Option::is_some).then(|| env::current_dir().ok());
+        let headers = cache.unpack("include", HEADERS)?;
+        // The code that drives the compiler shapes the product too.
+        let ours =
+            [include_str!("compiler.rs"), include_str!("counting.rs"), include_str!("survey.rs")];
+        let identity = crate::cache::digest((&command, &programs, search, here, &headers, ours));
+
+        let mut compiler = Self { cache: cache.clone(), command, clang: None, headers, identity };
+        compiler.clang = cache.fetch_value((&compiler.identity, "version"), |_| {
+            let macros = compiler.run(compiler.bare().args(["-x", "c++", "-dM", "-E", "-"]))?;
+            let value = |name: &str| {
+                let prefix = format!("#define __clang_{name}__ ");
+                macros.lines().find_map(|line| line.strip_prefix(&prefix))
+            };
+            let version: Option<Vec<_>> =
+                ["major", "minor", "patchlevel"].map(value).into_iter().collect();
+            Ok((version.map(|parts| format!("clang {}", parts.join("."))), Vec::new()))
+        })?;
+        Ok(compiler)
+    }
+
+    /// Its name and version if it can count cycles, and else what to do about that.
+    pub fn counter(&self) -> Result<String, String> {
+        self.clang.clone().ok_or_else(|| {
+            let remedy = match on_path("clang++".as_ref()) {
+                Some(_) => "set `CXX` to clang++",
+                None => {
+                    "install clang (on Debian or Ubuntu, `apt install clang`) and leave `CXX` unset"
+                }
+            };
+            format!("to have them counted, {remedy}")
+        })
+    }
+
+    /// Checks a file, and finds its codelets.
+    pub fn survey(&self, path: &Path) -> Result<Survey, Diagnostics> {
+        self.cache.fetch_value(self.key(path, "survey"), |scratch| {
+            announce(path);
+            let text = self.compile(path, ("", USUAL_WORKERS), scratch, |unit| {
+                self.run(self.with_flags().arg("-fsyntax-only").arg(unit))
+            })?;
+            let tokens = Tokens::new(&text);
+            let files = tokens.files();
+            let has_tile_code = files
+                .iter()
+                .filter_map(|file| std::fs::read(file).ok())
+                .any(|bytes| String::from_utf8_lossy(&bytes).contains("__IPU__"));
+            Ok((Survey { classes: tokens.classes(), has_tile_code }, files))
+        })
+    }
+
+    /// The library of one class. `arguments` must have been checked.
+    pub fn build(
+        &self,
+        path: &Path,
+        class: &FoundClass,
+        arguments: &str,
+        workers: u64,
+    ) -> Result<PathBuf, Diagnostics> {
+        let (namespace, name) = (&class.namespace, &class.name);
+        let arguments =
+            if class.parameters.is_empty() { String::new() } else { format!("<{arguments}>") };
+        let alias = format!("using IpusimCodelet = class {name}{arguments};");
+        // In its own namespace, the arguments need no more qualification than they have in the file.
+        let alias = match namespace.is_empty() {
+            true => alias,
+            false => {
+                format!("namespace {namespace} {{ {alias} }}\nusing {namespace}::IpusimCodelet;")
+            }
+        };
+        let entry = format!("{alias}\n#include <ipusim/entry.hpp>\n");
+
+        self.cache.fetch(self.key(path, (&entry, workers)), |scratch| {
+            let library = scratch.join("library");
+            let text = self.compile(path, (&entry, workers), scratch, |unit| {
+                let code =
+                    if self.clang.is_some() { self.with_counters(unit)? } else { unit.to_owned() };
+                let mut link = self.with_flags();
+                link.args(LINK_FLAGS.split(' '))
+                    .arg(code)
+                    .arg(self.headers.join("ipusim/runtime.cpp"));
+                self.run(link.arg("-o").arg(&library))
+            })?;
+            Ok((library, Tokens::new(&text).files()))
+        })
+    }
+
+    fn key(&self, path: &Path, product: impl Hash) -> impl Hash {
+        (self.identity.clone(), path.to_owned(), product)
+    }
+
+    /// Gives the file, followed by `entry` and preprocessed, to `finish`; and returns that text.
+    fn compile(
+        &self,
+        path: &Path,
+        (entry, workers): (&str, u64),
+        scratch: &Path,
+        finish: impl Fn(&Path) -> Result<String, Diagnostics>,
+    ) -> Result<String, Diagnostics> {
+        let (main, unit) = (scratch.join("entry.cpp"), scratch.join("unit.ii"));
+        write(&main, entry).map_err(|error| unwritable(&main, error))?;
+        let attempt = |flags: &[&str]| {
+            let mut command = self.with_flags();
+            command.args(flags).arg(format!("-DIPUSIM_WORKERS={workers}u"));
+            let text = self.run(command.arg("-E").arg("-include").arg(path).arg(&main))?;
+            write(&unit, &without_targets(&text)).map_err(|error| unwritable(&unit, error))?;
+            finish(&unit).map(|_| text)
+        };
+        // Older sources cast away the `const` of an input, and newer ones depend on it.
+        attempt(&[]).or_else(|errors| attempt(&["-DIPUSIM_MUTABLE_INPUTS"]).map_err(|_| errors))
+    }
+
+    fn with_counters(&self, unit: &Path) -> Result<PathBuf, Diagnostics> {
+        let plain =
+            self.run(self.with_flags().args(COUNTED_FLAGS.split(' ')).arg(unit).args(["-o", "-"]))?;
+        let path = unit.with_extension("ll");
+        write(&path, &counting::instrument(&plain)).map_err(|error| unwritable(&path, error))?;
+        Ok(path)
+    }
+
+    fn bare(&self) -> Command {
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]).env("LC_ALL", "C");
+        command
+    }
+
+    fn with_flags(&self) -> Command {
+        let mut command = self.bare();
+        let own = if self.clang.is_some() { CLANG_FLAGS } else { GCC_FLAGS };
+        command.args(words("CXXFLAGS")).args(FLAGS.split_whitespace()).args(own.split(' '));
+        command.arg("-fdiagnostics-color=never").arg("-isystem").arg(&self.headers);
+        command
+    }
+
+    /// The standard output of a command that succeeds.
+    fn run(&self, command: &mut Command) -> Result<String, Diagnostics> {
+        let program = Path::new(&self.command[0]);
+        let output = command.output().map_err(|error| {
+            cannot("run", program, error)
+                .with_help("`CXX` names the C++ compiler; else it is clang++ or g++")
+        })?;
+        if output.status.success() {
+            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+        }
+        let printed = String::from_utf8_lossy(&output.stderr);
+        let errors = self.errors_in(&printed);
+        if !errors.is_empty() {
+            return Err(errors.into_iter().collect());
+        }
+        let missing = printed.lines().find_map(|line| line.split_once("undefined reference to "));
+        Err(match missing {
+            Some((_, name)) => diagnostic!(
+                Syntax,
+                "`{}` is used but never defined",
+                name.trim_matches(['`', '\''])
+            )
+            .with_help(
+                "a codelet must be whole in one file and its headers, and can call no assembly",
+            ),
+            None => with_output(
+                diagnostic!(Syntax, "`{}` ended with {}", shown(program), output.status),
+                &printed,
+            ),
+        }
+        .into())
+    }
+
+    /// An error inside a header of ours or the system's is shown at the user's line that led to it.
+    fn errors_in(&self, printed: &str) -> Vec<Diagnostic> {
+        let messages: Vec<_> = printed.lines().filter_map(located).collect();
+        let is_users = |file: &Path| {
+            let file = std::path::absolute(file).unwrap_or_default();
+            !self.cache.holds(&file)
+                && !file.components().any(|part| part.as_os_str() == "c++")
+                && !file.starts_with("/usr/include")
+        };
+        let is_context = |text: &str| text.starts_with("required") || text.starts_with("in ");
+        let errors = messages.iter().enumerate().filter_map(|(index, own @ &(.., text))| {
+            let message = text.strip_prefix("error: ").or(text.strip_prefix("fatal error: "))?;
+            // g++ says before an error how it got there, and clang after.
+            let before = messages[..index].iter().rev().take_while(|x| is_context(x.2));
+            let after = messages[index + 1..].iter().take_while(|x| x.2.starts_with("note: in "));
+            let mut places = [own].into_iter().chain(before).chain(after).filter(|x| is_users(x.0));
+            let span = places.find_map(|&(file, line, _)| place(file, line, None));
+            Some(diagnostic!(Syntax, "{message}").at(span))
+        });
+        errors.take(MOST_ERRORS).collect()
+    }
+}
+
+/// The parts of a line such as `a.cpp:3:14: error: text`.
+fn located(line: &str) -> Option<(&Path, usize, &str)> {
+    line.match_indices(": ").find_map(|(at, _)| {
+        let mut parts = line[..at].rsplitn(3, ':');
+        let (_column, number) = (parts.next()?.parse::<usize>().ok()?, parts.next()?.parse().ok()?);
+        Some((Path::new(parts.next()?), number, line[at + 1..].trim()))
+    })
+}
+
+/// Drops `target("worker")` and `target("supervisor")`, which g++ refuses, from attributes.
+fn without_targets(text: &str) -> String {
+    let mut parts = text.split("target");
+    let mut kept = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let after = ["\"worker\"", "\"supervisor\""].into_iter().find_map(|thread| {
+            ["(", thread, ")"]
+                .into_iter()
+                .try_fold(part, |rest, token| rest.trim_start().strip_prefix(token))
+        });
+        match after.filter(|_| kept.trim_end().ends_with(['(', ','])) {
+            Some(after) => kept += after,
+            None => kept.extend(["target", part]),
+        }
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_header_is_carried() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("include");
+        let mut paths = vec![root.clone()];
+        while let Some(path) = paths.pop() {
+            match path.read_dir() {
+                Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
+                Err(_) => assert!(HEADERS.iter().any(|x| root.join(x.0) == path), "{path:?}"),
+            }
+        }
+    }
+}

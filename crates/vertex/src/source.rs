@@ -1,0 +1,49 @@
+//! This crate's own source, against which an installed binary builds users' codelets.
+
+macro_rules! sources {
+    ($($path:literal),+ $(,)?) => {
+        &[$(($path, include_str!($path))),+]
+    };
+}
+
+/// Each file under `src/`, and its text.
+pub const SOURCES: &[(&str, &str)] = sources![
+    "abi.rs",
+    "abi/export.rs",
+    "codelet.rs",
+    "convert.rs",
+    "dtype.rs",
+    "element.rs",
+    "field.rs",
+    "harness.rs",
+    "inspection.rs",
+    "lib.rs",
+    "rounding.rs",
+    "shape.rs",
+    "short.rs",
+    "short/fields.rs",
+    "short/macros.rs",
+    "short/numbers.rs",
+    "source.rs",
+    "vector.rs",
+    "vertex.rs",
+];
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn every_file_is_listed() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+        let mut paths = vec![root.clone()];
+        while let Some(path) = paths.pop() {
+            match path.read_dir() {
+                Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
+                Err(_) => assert!(SOURCES.iter().any(|x| root.join(x.0) == path), "{path:?}"),
+            }
+        }
+    }
+}
