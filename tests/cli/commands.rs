@@ -148,7 +148,7 @@ fn a_wrong_command_is_one_json_object_too() {
         ("run g.toml --machine absent.toml", "io"),
         ("run absent.toml", "io"),
         ("run .", "io"),
-        ("run model.onnx", "unsupported"),
+        ("run absent.onnx", "io"),
         ("test g.toml --tolerance=-1", "bad-value"),
         ("machines gc300", "unknown-name"),
         ("codelets Nothing", "unknown-name"),
