@@ -8,4 +8,6 @@ mod fuzz;
 mod graph_files;
 mod sandbox;
 mod snapshots;
+mod sweeps;
 mod tensor_files;
+mod why;

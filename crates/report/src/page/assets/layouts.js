@@ -48,6 +48,6 @@ function layoutsView() {
   }
 
   if (!tensors.length) return card("Tensors", null, element("p.muted", {}, "No tensor takes memory."));
-  reveal(tensors[0]);
+  reveal(tensors.find(({ shape }) => shape.length > 1) ?? tensors[0]);
   return Object.assign(element("div.pair", {}, card("Tensors", search, list), picture), { reveal });
 }

@@ -17,7 +17,7 @@ function summaryView() {
   const { cycles, memory, machine, seconds, tile_mean, diagnostics } = data.result;
   const figure = (id, label, value, detail, style = "") =>
     element("div.card", {}, element("span.muted", {}, label), element(`strong${style}`, { id }, value), element("span.muted", {}, detail));
-  const rate = `${scaled(data.flops / seconds, 1000, [" ", " k", " M", " G", " T", " P"])}FLOP/s in convolutions and matmuls`;
+  const rate = `${scaled(data.flops / seconds, 1000, [" ", " k", " M", " G", " T", " P"])}FLOP/s of matrix work`;
   const fullest = `tile ${memory.max_tile}: ${grouped(memory.max_tile_bytes)} of ${grouped(machine.bytes_per_tile)} bytes`;
   const figures = element("div.figures", {},
     figure("total-cycles", "Cycles", grouped(cycles.total), `in ${counted(steps.length, "step")}`),
@@ -28,7 +28,7 @@ function summaryView() {
   const split = (id, title, byKind, explanation) => {
     const entry = (kind) => element("span", {}, kindLabel(kind), " ", element("b", { id: `${id}-${kind}` }, grouped(byKind[kind])),
       element("span.muted", {}, ` ${percent(byKind[kind], cycles.total)}`));
-    return card(title, element("span.muted", {}, explanation), shareBar(byKind, cycles.total), element("div.legend", {}, KINDS.map(entry)));
+    return card(title, element("span.muted", {}, explanation), shareBar(byKind, cycles.total), element("div.legend", {}, KINDS.filter((kind) => kind !== "host" || byKind.host).map(entry)));
   };
 
   const findings = data.findings.map(({ kind, title, detail, advice, step }) => {

@@ -71,7 +71,13 @@ function timelineView() {
         changes[at + 4 + channel] += later * value;
       }
     };
-    const add = (start, end, colour) => colour >= 0 && (edge(start, inks[colour], 1), edge(end, inks[colour], -1));
+    const add = (start, end, colour) => {
+      if (colour < 0) return;
+      // A hairline parts one long step from the next.
+      const gap = (end - start) * perCycle > 12 ? 0.6 / perCycle : 0;
+      edge(start, inks[colour], 1);
+      edge(end - gap, inks[colour], -1);
+    };
     for (let row = 0; row < rows; row++) {
       const [first, end] = [row, row + 1].map((side) => view.first + Math.floor((side * tiles) / rows));
       changes.fill(0);

@@ -114,7 +114,7 @@ impl Watch {
             note.costs = vec![
                 Cost::new(
                     starts,
-                    format!("starting {runs} run(s), on {busy} of {workers} workers"),
+                    format!("starting each run ({runs} in all), on {busy} of {workers} workers"),
                 ),
                 Cost::new(time - starts, "moving their bytes"),
             ];

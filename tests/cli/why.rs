@@ -1,0 +1,173 @@
+//! `explain`, `--trace`, `--report` and `diff`.
+
+use serde_json::{Value, json};
+
+use crate::sandbox::Sandbox;
+
+/// Tile 2 gets 400 bytes from each of tiles 0 and 1, and every second element of its own `z`.
+const GRAPH: &str = "params.cost = 100
+    [tensors]
+    x = { type = 'f32', shape = [2, 100], map = [{ view = 'x[t]', tile = 't', each = { t = 2 } }], init = 1 }
+    z = { type = 'f16', shape = [40], map.tile = 2, init = 1 }
+    [[compute_sets.work]]
+    codelet = 'Stub'
+    tile = 2
+    fields.in = ['x', 'z[::2]']
+    cycles = 'cost'
+    [[compute_sets.work]]
+    codelet = 'Stub'
+    each = { v = 6 }
+    tile = 2
+    cycles = 10
+    [[program]]
+    op = 'execute'
+    name = 'work'
+    compute_set = 'work'";
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+fn int(value: &Value) -> u64 {
+    value.as_u64().unwrap()
+}
+
+#[test]
+fn explain_names_the_tile_its_senders_its_copies_and_its_workers() {
+    let result = Sandbox::with_graph(GRAPH).json("explain g.toml work");
+    let [_, exchange, copy, compute] = list(&result["steps"]) else { panic!("{result}") };
+    assert_eq!(exchange["tile"], 2);
+    assert_eq!(
+        exchange["receives"],
+        json!([{ "tensor": "x", "bytes": 800, "messages": 2, "from": [0, 1] }])
+    );
+    assert_eq!(exchange["costs"][1]["cycles"], 200);
+    assert_eq!(exchange["moves"][0]["reason"], "it is on other tiles");
+    assert_eq!(json!([copy["copies"][0]["tensor"], copy["copies"][0]["runs"]]), json!(["z", 20]));
+    assert_eq!(copy["moves"][0]["reason"], "it is on the tile, but not contiguous");
+    let loads = list(&compute["workers"]).iter().map(|load| int(&load["cycles"]));
+    assert_eq!(Vec::from_iter(loads), [600, 121, 62, 63, 64, 66]);
+    assert_eq!(compute["workers"][0]["vertices"][0]["given"], true);
+}
+
+#[test]
+fn every_explanation_adds_up_to_its_tiles_time() {
+    let sandbox = Sandbox::new();
+    sandbox.copy_in("examples", ".");
+    for graph in ["train.toml", "batch_norm_replicas.toml", "by_hand.toml", "bad_layout.toml"] {
+        let result = sandbox.json(&format!("estimate {graph} --per-tile"));
+        let all =
+            sandbox.command(crate::sandbox::BINARY).args(["explain", graph, "", "--json"]).output();
+        let explained: Value = serde_json::from_slice(&all.unwrap().stdout).unwrap();
+        assert_eq!(list(&explained["steps"]).len(), list(&result["steps"]).len());
+        for (why, step) in list(&explained["steps"]).iter().zip(list(&result["steps"])) {
+            let counted = list(&why["costs"]).iter().filter(|cost| cost["counts"] == true);
+            let sum: u64 = counted.map(|cost| int(&cost["cycles"])).sum();
+            let tile = why["tile"].as_u64().unwrap_or(0) as usize;
+            assert_eq!(sum, step["cycles_by_tile"][tile], "{why}");
+            assert!(why["tile_cycles"] == sum && why["cycles"] == step["cycles"], "{why}");
+            if let [chosen, rivals @ ..] = list(&why["plans"]) {
+                assert!(chosen["plan"] == step["plan"] && !rivals.is_empty(), "{why}");
+                let is_joint = chosen["plan"].as_str().unwrap().contains("joint");
+                assert!(
+                    is_joint || rivals.iter().all(|x| int(&x["cycles"]) >= int(&chosen["cycles"]))
+                );
+            }
+        }
+    }
+    let error = sandbox.fail("explain train.toml convolv_", 2, "unknown-name");
+    assert!(error["diagnostics"][0]["message"].as_str().unwrap().contains("`convolve`"));
+}
+
+#[test]
+fn each_track_of_a_trace_is_in_order_and_the_steps_fill_the_run() {
+    let sandbox = Sandbox::new();
+    sandbox.copy_in("examples", ".");
+    for graph in
+        ["train.toml --param steps=3", "train.toml --param steps=1000000", "halo_exchange.toml"]
+    {
+        let result = sandbox.json(&format!("estimate {graph} --trace t.json --trace-tiles 7,0-2"));
+        assert_eq!(result, sandbox.json(&format!("estimate {graph}")));
+        let trace: Value = serde_json::from_str(&sandbox.read("t.json")).unwrap();
+        let named =
+            list(&trace["traceEvents"]).iter().filter(|event| event["name"] == "thread_name");
+        let tracks = Vec::from_iter(named.map(|event| (&event["args"]["name"], &event["tid"])));
+        let names = Vec::from_iter(tracks.iter().map(|track| track.0));
+        assert_eq!(json!(names), json!(["Steps", "Tile 0", "Tile 1", "Tile 2", "Tile 7"]));
+        for (name, tid) in tracks {
+            let (mut clock, mut microseconds) = (0, 0.0);
+            for event in
+                list(&trace["traceEvents"]).iter().filter(|x| x["ph"] == "X" && x["tid"] == *tid)
+            {
+                let [ts, dur] = ["ts", "dur"].map(|key| event[key].as_f64().unwrap());
+                assert!(
+                    event["args"]["start"] == clock && (ts - microseconds).abs() < 1e-4,
+                    "{event}"
+                );
+                assert!(!event["name"].as_str().unwrap().starts_with("the rest"));
+                (clock, microseconds) = (clock + int(&event["args"]["cycles"]), ts + dur);
+            }
+            assert!(name != "Steps" || result["cycles"]["total"] == clock);
+            assert!((microseconds / 1e6 / result["seconds"].as_f64().unwrap() - 1.0).abs() < 0.1);
+        }
+    }
+    sandbox.fail("estimate halo_exchange.toml --trace t.json --trace-tiles 1216", 2, "bad-value");
+}
+
+#[test]
+fn a_page_is_written_when_the_graph_does_not_fit_and_keeps_names_as_text() {
+    let sandbox = Sandbox::with_graph(&GRAPH.replace("name = 'work'", "name = '</script><b>'"));
+    for command in ["run", "estimate"] {
+        let arguments =
+            format!("{command} g.toml --set bytes_per_tile=4400 --report {command}.html");
+        sandbox.fail(&arguments, 1, "out-of-memory");
+        let page = sandbox.read(&format!("{command}.html"));
+        assert!(page.contains("Tile 2 is over its memory") && page.contains(r"\u003c/script>"));
+        assert_eq!(page.matches("</script>").count(), 2);
+    }
+    sandbox.fail("run g.toml --report ./g.toml", 2, "bad-value");
+    sandbox.fail("run g.toml --report absent/page.html --out out.npz", 2, "io");
+    assert_eq!(sandbox.list("."), ["estimate.html", "g.toml", "run.html"]);
+}
+
+#[test]
+fn diff_reads_results_and_snapshots_alike() {
+    let sandbox = Sandbox::with_graph(GRAPH);
+    sandbox.succeed("test g.toml --update");
+    sandbox.write("a.json", sandbox.succeed("run g.toml --json"));
+    sandbox.write(
+        "b.json",
+        sandbox.succeed("estimate g.toml --json --param cost=150 --set sync_cycles=170"),
+    );
+    assert_eq!(sandbox.json("diff g.toml.snap a.json")["changes"], json!([]));
+    let result = sandbox.json("diff a.json b.json");
+    assert_eq!(result, sandbox.json("diff g.toml.snap b.json"));
+    let moved = list(&result["changes"])
+        .iter()
+        .map(|x| json!([x["kind"], int(&x["after"]) - int(&x["before"])]));
+    assert_eq!(
+        json!(Vec::from_iter(moved)),
+        json!([["total", 304], ["compute", 300], ["sync", 4]])
+    );
+    assert_eq!(result["settings"], json!(["+ set sync_cycles = 170"]));
+
+    sandbox.write("check.json", sandbox.succeed("check g.toml --json"));
+    sandbox.fail("diff a.json check.json", 2, "bad-value");
+    for foreign in ["", "[1]", "{\"name\": \"x\"}", "{\"cycles\": 1, \"diagnostics\": []}", GRAPH] {
+        sandbox.write("other.json", foreign);
+        sandbox.fail("diff a.json other.json", 2, "syntax");
+    }
+}
+
+#[test]
+fn the_schema_and_the_completions_know_every_op_and_command() {
+    let sandbox = Sandbox::new();
+    let ops =
+        list(&sandbox.json("ops")["ops"]).iter().map(|op| op["name"].clone()).collect::<Value>();
+    let schema: Value = serde_json::from_str(&sandbox.succeed("schema")).unwrap();
+    assert_eq!(schema["definitions"]["step"]["properties"]["op"]["anyOf"][0]["enum"], ops);
+    for shell in ["bash", "zsh", "fish", "PowerShell"] {
+        let script = sandbox.succeed(&format!("completions {shell}"));
+        assert!(script.contains("sweep") && script.contains("trace-tiles"));
+    }
+}
