@@ -207,3 +207,46 @@ fn the_library_loads_a_file_to_the_same_cycles() {
     let report = ipusim::Simulator::new().estimate(graph).unwrap();
     assert_eq!(sandbox.json("run g.toml")["cycles"]["total"], report.timing.total.0);
 }
+
+const LARGE_OUTPUT: &str = "outputs = ['x']
+    tensors.x = { type = 'f32', shape = [40_000_000], init = 1 }";
+
+#[test]
+#[cfg(unix)]
+fn a_full_disk_leaves_the_old_file() {
+    let sandbox = Sandbox::with_graph(GRAPH);
+    for (flag, file) in
+        [("--out", "out.npz"), ("--report", "page.html"), ("--trace-tiles all --trace", "t.json")]
+    {
+        sandbox.write(file, "old");
+        let script = format!("ulimit -f 4; exec \"$0\" run g.toml {flag} {file}");
+        let ran = Ran::from(sandbox.command("sh").args(["-c", &script, BINARY]).output().unwrap());
+        assert!(
+            ran.status == 2 && ran.stderr.contains(&format!("cannot write `{file}`")),
+            "{ran:?}"
+        );
+        assert_eq!(sandbox.read(file), "old");
+    }
+    assert_eq!(sandbox.list("."), ["g.toml", "out.npz", "page.html", "t.json"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn an_interrupt_leaves_no_half_written_file() {
+    let sandbox = Sandbox::with_graph(LARGE_OUTPUT);
+    sandbox.write("out/x.npy", "old");
+    let mut child = sandbox
+        .command(BINARY)
+        .args(["run", "g.toml", "--out", "out"])
+        .stdout(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    while sandbox.list("out").len() == 1 && child.try_wait().unwrap().is_none() {
+        std::thread::yield_now();
+    }
+    sandbox.command("sh").args(["-c", &format!("kill {}", child.id())]).output().unwrap();
+    child.wait().unwrap();
+    assert_eq!(sandbox.list("out"), ["x.npy"]);
+    let len = sandbox.path("out/x.npy").metadata().unwrap().len();
+    assert!(len == 3 || len > 160_000_000, "{len}");
+}

@@ -182,8 +182,7 @@ impl Checker<'_> {
             }
             let runs = movement
                 .multicast(delivery)
-                .iter()
-                .map(|&(place, offset)| self.address(place, offset.0, delivery.bytes.0));
+                .map(|(place, offset)| self.address(place, offset.0, delivery.bytes.0));
             let runs: Vec<Address> = runs.collect::<Checked<_>>()?;
             let gathered = moves[first..].to_vec();
             for &(tile, start) in runs.iter().skip(1) {

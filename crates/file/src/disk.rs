@@ -2,13 +2,28 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ipusim_diagnostic::{Diagnostic, Result, Source, Span, diagnostic};
 use tempfile::TempPath;
 
 const MAX_TEXT_BYTES: u64 = 256 << 20;
+
+/// The files that were begun, and are not in place yet.
+static STAGED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn staged_paths() -> MutexGuard<'static, Vec<PathBuf>> {
+    STAGED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Deletes every file that is half written, and calls `end`, during which no other is begun or
+/// put in place.
+pub fn abandon_files<T>(end: impl FnOnce() -> T) -> T {
+    let paths = staged_paths();
+    paths.iter().for_each(|path| drop(std::fs::remove_file(path)));
+    end()
+}
 
 /// The error for an `action` on a file that failed.
 pub fn cannot(action: &str, path: &Path, error: impl std::fmt::Display) -> Diagnostic {
@@ -58,7 +73,7 @@ pub fn write_whole_with(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    commit(stage(path, |file| write(file))?, path)
+    commit([(stage(path, |file| write(file))?, path)])
 }
 
 /// Writes a file beside `path`, which is deleted unless it is given to [`commit`].
@@ -74,8 +89,11 @@ pub(crate) fn stage(
             Err(error) => return Err(error),
         };
         // Made like any other file: the library's own default is private to its owner.
+        let mut paths = staged_paths();
         let file = (tempfile::Builder::new().prefix(".ipusim-"))
             .make_in(path.parent().unwrap_or(path), |path| File::create_new(path))?;
+        paths.push(file.path().to_owned());
+        drop(paths);
         if let Some(existing) = existing {
             file.as_file().set_permissions(existing.permissions())?;
         }
@@ -87,6 +105,12 @@ pub(crate) fn stage(
     staged().map_err(|error| cannot("write", path, error))
 }
 
-pub(crate) fn commit(staged: TempPath, path: &Path) -> Result<()> {
-    staged.persist(path).map_err(|error| cannot("write", path, error.error))
+/// Puts staged files in place. An interrupt waits until all are.
+pub(crate) fn commit<'a>(files: impl IntoIterator<Item = (TempPath, &'a Path)>) -> Result<()> {
+    let mut paths = staged_paths();
+    for (staged, path) in files {
+        staged.persist(path).map_err(|error| cannot("write", path, error.error))?;
+    }
+    paths.retain(|path| path.exists());
+    Ok(())
 }

@@ -6,6 +6,8 @@ mod codelets;
 mod console;
 mod diff;
 mod explain;
+#[cfg(unix)]
+mod interrupts;
 mod machines;
 mod new;
 mod ops;
@@ -38,6 +40,8 @@ pub fn main() -> u8 {
 }
 
 fn perform(command: &Command, console: Console) -> Finished {
+    #[cfg(unix)]
+    interrupts::watch();
     match command {
         Command::Run { graph, out, views } => {
             simulate::main(Mode::Run, graph, out.as_deref(), views, console)

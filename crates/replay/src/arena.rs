@@ -10,7 +10,7 @@ use ipusim_diagnostic::Result;
 use ipusim_graph::Tensor;
 use ipusim_machine::Bytes;
 use ipusim_region::{Dim, Piece, TensorId, TileId};
-use ipusim_schedule::{Delivery, Movement, Place, Schedule};
+use ipusim_schedule::{Delivery, Movement, Place, Receipt, Schedule};
 use memmap2::{MmapMut, MmapRaw};
 use rayon::prelude::*;
 
@@ -111,31 +111,64 @@ impl<'a> Arena<'a> {
     /// Does a movement of the schedule for each pair of (replica, the replica that it reads).
     pub fn perform(&mut self, movement: &Movement, replicas: &[(u32, u32)]) {
         for &(to, from) in replicas {
-            let deliver = |delivery| self.deliver(movement, delivery, to, from);
-            if movement.bytes() < WORTH_THREADS {
-                movement.deliveries().iter().for_each(deliver);
-            } else {
-                movement.deliveries().par_iter().for_each(deliver);
+            for_each_delivery(movement, |delivery| {
+                let mut runs = movement.multicast(delivery);
+                // SAFETY: no destination of a movement overlaps another or any source, `self` is
+                // borrowed uniquely, and the first run is filled before it is read.
+                unsafe {
+                    self.transfer(movement, delivery, [to, from]);
+                    if let Some(gathered) = runs.next() {
+                        runs.for_each(|run| self.echo(to, delivery.bytes, [gathered, run]));
+                    }
+                }
+            });
+        }
+    }
+
+    /// Does the part of a movement that comes before [`Arena::receive`].
+    pub fn gather_multicasts(&mut self, movement: &Movement, replica: u32) {
+        for_each_delivery(movement, |delivery| {
+            if movement.multicast(delivery).len() > 0 {
+                // SAFETY: as in `perform`.
+                unsafe { self.transfer(movement, delivery, [replica; 2]) };
+            }
+        });
+    }
+
+    /// Does the rest of a movement for one tile, just before its vertices need it in the cache.
+    ///
+    /// # Safety
+    /// No other thread may be working on the tile, or writing what the movement reads.
+    pub unsafe fn receive(&self, movement: &Movement, replica: u32, tile: TileId) {
+        for receipt in movement.receipts(tile) {
+            // SAFETY: the caller's promise, and no destination overlaps any source.
+            unsafe {
+                match receipt {
+                    Receipt::Whole(delivery) => self.transfer(movement, delivery, [replica; 2]),
+                    Receipt::Echo(bytes, runs) => self.echo(replica, bytes, runs),
+                }
             }
         }
     }
 
-    fn deliver(&self, movement: &Movement, delivery: &Delivery, to: u32, from: u32) {
+    /// # Safety
+    /// No other thread may be using the destinations, or writing the sources.
+    unsafe fn transfer(&self, movement: &Movement, delivery: &Delivery, [to, from]: [u32; 2]) {
         for (transfer, dims) in movement.transfers(delivery) {
             let (target, source) = (self.block(to, transfer.to), self.block(from, transfer.from));
-            // SAFETY: no destination of a movement overlaps another, or any source.
+            // SAFETY: the caller's promise, and no destination of a movement overlaps any source.
             unsafe { target.copy_from(source, delivery.element_size, transfer.base, dims) };
         }
-        let mut runs = movement
-            .multicast(delivery)
-            .iter()
-            .map(|&(place, offset)| self.block(to, place).run(offset, delivery.bytes));
-        if let Some(gathered) = runs.next() {
-            // SAFETY: as above, and this thread has just filled the first run.
-            runs.for_each(|run| unsafe {
-                run.copy_from_nonoverlapping(gathered, delivery.bytes.0 as usize)
-            });
-        }
+    }
+
+    /// Copies the first of two runs that are apart to the second.
+    ///
+    /// # Safety
+    /// As [`Arena::transfer`].
+    unsafe fn echo(&self, replica: u32, bytes: Bytes, runs: [(Place, Bytes); 2]) {
+        let [from, to] = runs.map(|(place, offset)| self.block(replica, place).run(offset, bytes));
+        // SAFETY: the caller's promise, and `run` checked the bounds.
+        unsafe { to.copy_from_nonoverlapping(from, bytes.0 as usize) };
     }
 
     /// Copies the elements of `tensor` to `host`, in row-major order.
@@ -222,5 +255,13 @@ impl<'a> Arena<'a> {
         } else {
             pieces.into_par_iter().for_each(|(tile, stored, piece)| visit(tile, stored, piece));
         }
+    }
+}
+
+fn for_each_delivery(movement: &Movement, visit: impl Fn(&Delivery) + Sync + Send) {
+    if movement.bytes() < WORTH_THREADS {
+        movement.deliveries().iter().for_each(visit);
+    } else {
+        movement.deliveries().par_iter().for_each(visit);
     }
 }

@@ -120,7 +120,6 @@ impl Replay<'_> {
         let mut each = replicas.iter().copied();
         match self.schedule.tree().task(site) {
             Task::Execute(set) => each.try_for_each(|replica| {
-                self.arena.perform(&work.before, &[(replica, replica)]);
                 self.launch(site, *set, replica)?;
                 self.arena.perform(&work.after, &[(replica, replica)]);
                 Ok(())

@@ -1,8 +1,9 @@
 //! From supersteps to values: tile memories, and host threads to run the tiles on.
 //!
-//! Each step is its transfers, a barrier, its vertices, a barrier, and its transfers back. The
-//! schedule has shown that nothing within one of those stages touches what another part of it
-//! writes, so the order, and with it the number of threads, cannot change a result.
+//! A step gathers its multicasts. After a barrier each tile takes its transfers and runs its
+//! vertices, and after another come the transfers back. The schedule has shown that nothing within
+//! one of those stages touches what another part of it writes, so the order, and with it the
+//! number of threads, cannot change a result.
 //!
 //! Invariant: knows no op and no codelet, charges no cycles, and never opens a file.
 

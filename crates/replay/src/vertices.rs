@@ -70,7 +70,9 @@ impl Findings {
 }
 
 impl Launch<'_> {
+    /// Brings each tile its fields, and runs its vertices.
     pub fn run(&self, arena: &mut Arena) -> Findings {
+        arena.gather_multicasts(&self.work.before, self.replica);
         let arena = &*arena;
         if self.work.vertex_bytes < WORTH_THREADS {
             let mut frame = Frame::default();
@@ -117,6 +119,10 @@ impl Launch<'_> {
         frame: &mut Frame,
         (tile, vertices): &(TileId, Range<u32>),
     ) -> Findings {
+        // SAFETY: only this thread works on this tile. The sources are what its vertices read, or
+        // a gathered copy that another vertex only reads, and the schedule has shown that no vertex
+        // writes what another reads.
+        unsafe { arena.receive(&self.work.before, self.replica, *tile) };
         let mut findings = Findings::default();
         for &vertex in &self.work.vertices[vertices.start as usize..vertices.end as usize] {
             match self.run_vertex(arena, frame, (*tile, vertex), &mut findings.remarks) {

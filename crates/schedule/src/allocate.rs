@@ -13,6 +13,11 @@ use crate::{BufferId, PerTile, Place};
 /// The search that is tried on a tile which does not fit is quadratic.
 const MOST_BLOCKS_SEARCHED: usize = 4096;
 
+/// A buffer that is on at least one in so many of the tiles that it spans gets an entry for each.
+const DENSE: usize = 4;
+/// The entry of a tile that has no block.
+const NO_BLOCK: std::ops::Range<Bytes> = Bytes::MAX..Bytes::MAX;
+
 /// The memory map of the tiles of one replica.
 #[derive(Debug, Default)]
 pub struct Allocation {
@@ -29,9 +34,14 @@ impl Allocation {
     }
 
     /// The addresses of a block, if the buffer is ever alive and has one there.
+    #[inline]
     pub fn block(&self, place: Place) -> Option<std::ops::Range<Bytes>> {
         let blocks = self.blocks.get(place.buffer.index())?;
-        place.tile.find_in(blocks).map(|index| blocks[index].1.clone())
+        place
+            .tile
+            .find_in(blocks)
+            .map(|index| blocks[index].1.clone())
+            .filter(|block| *block != NO_BLOCK)
     }
 }
 
@@ -82,7 +92,18 @@ pub(crate) fn allocate(census: &Census, align: Bytes, keep_blocks: bool) -> Allo
             blocks[block.buffer.index()].push((*tile, start..start + block.size));
         }
     }
+    blocks.iter_mut().for_each(fill_gaps);
     Allocation { tiles, blocks }
+}
+
+/// Replay looks a block up for every transfer, which needs no search in a list without gaps.
+fn fill_gaps(blocks: &mut PerTile<std::ops::Range<Bytes>>) {
+    let (Some(&(first, _)), Some(&(last, _))) = (blocks.first(), blocks.last()) else { return };
+    if (blocks.len()..DENSE * blocks.len()).contains(&(last.index() - first.index())) {
+        let mut all = Vec::from_iter((first.0..=last.0).map(|tile| (TileId(tile), NO_BLOCK)));
+        blocks.drain(..).for_each(|(tile, block)| all[tile.index() - first.index()].1 = block);
+        *blocks = all;
+    }
 }
 
 fn first(life: &Life) -> Time {

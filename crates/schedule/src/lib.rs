@@ -44,7 +44,7 @@ pub use explanation::{
 };
 pub use inspect::MatrixWork;
 pub use memory::{Held, Inventory};
-pub use movement::{Delivery, Movement, Place, Transfer};
+pub use movement::{Delivery, Movement, Place, Receipt, Transfer};
 pub use profile::{ByKind, CycleSource, Estimator, Memory, StepKind, StepTiming, Timing};
 pub use timing::Decisions;
 pub use tree::{Block, Node, Site, SiteId, Task, Tree};

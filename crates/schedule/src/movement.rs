@@ -1,9 +1,11 @@
 //! Transfers, as a replay needs them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use ipusim_machine::Bytes;
 use ipusim_region::{Dim, Piece, TileId};
+use rustc_hash::FxHashMap;
 
 use crate::BufferId;
 
@@ -25,10 +27,9 @@ pub struct Transfer {
     pub from: Place,
     /// The first element's offset, in elements, into the destination and the source.
     pub base: [i64; 2],
-    dims: Range<u32>,
 }
 
-/// Transfers that a replay does together, and the further tiles that listen to them.
+/// Transfers to one tile, and the further tiles that listen to them.
 #[derive(Clone, Debug)]
 pub struct Delivery {
     /// The bytes in one element.
@@ -40,76 +41,168 @@ pub struct Delivery {
     multicast: Range<u32>,
 }
 
+/// One tile's part in a delivery.
+#[derive(Clone, Copy, Debug)]
+pub enum Receipt<'a> {
+    /// All of one that no other tile listens to.
+    Whole(&'a Delivery),
+    /// A run of so many bytes: from where a multicast was gathered, to here.
+    Echo(Bytes, [(Place, Bytes); 2]),
+}
+
 /// Copies that happen at once. No destination overlaps another, or any source.
+///
+/// Steps that differ only in their buffers share the lists, which name buffers by number.
 #[derive(Clone, Debug, Default)]
 pub struct Movement {
+    buffers: Vec<BufferId>,
+    lists: Arc<Lists>,
+}
+
+/// A [`Place`] by the number of its buffer.
+#[derive(Clone, Copy, Debug)]
+struct End {
+    buffer: u32,
+    tile: TileId,
+}
+
+#[derive(Debug)]
+struct Listed {
+    ends: [End; 2],
+    base: [i64; 2],
+    dims: Range<u32>,
+}
+
+#[derive(Debug, Default)]
+struct Lists {
     deliveries: Vec<Delivery>,
-    transfers: Vec<Transfer>,
+    transfers: Vec<Listed>,
     dims: Vec<Dim<2>>,
-    runs: Vec<(Place, Bytes)>,
+    runs: Vec<(End, Bytes)>,
+    /// In order of tile: a delivery, and which of its runs, or 0 for the whole.
+    receipts: Vec<(TileId, u32, u32)>,
     bytes: Bytes,
 }
 
 impl Movement {
     /// The deliveries, which may be done in any order.
     pub fn deliveries(&self) -> &[Delivery] {
-        &self.deliveries
+        &self.lists.deliveries
     }
 
     /// The transfers of a delivery, each with its loops over (destination, source), outermost first.
-    pub fn transfers(&self, delivery: &Delivery) -> impl Iterator<Item = (&Transfer, &[Dim<2>])> {
-        let transfers = self.transfers[indices(&delivery.transfers)].iter();
-        transfers.map(|transfer| (transfer, &self.dims[indices(&transfer.dims)]))
+    pub fn transfers(&self, delivery: &Delivery) -> impl Iterator<Item = (Transfer, &[Dim<2>])> {
+        self.lists.transfers[indices(&delivery.transfers)].iter().map(
+            |Listed { ends, base, dims }| {
+                let transfer =
+                    Transfer { to: self.place(ends[0]), from: self.place(ends[1]), base: *base };
+                (transfer, &self.lists.dims[indices(dims)])
+            },
+        )
     }
 
     /// For a multicast: where its transfers put a run of its bytes, and where else that run goes.
-    pub fn multicast(&self, delivery: &Delivery) -> &[(Place, Bytes)] {
-        &self.runs[indices(&delivery.multicast)]
+    pub fn multicast(&self, delivery: &Delivery) -> impl ExactSizeIterator<Item = (Place, Bytes)> {
+        indices(&delivery.multicast).map(|run| self.run(run))
+    }
+
+    /// What is left to do for one tile once the transfers of every multicast are done.
+    pub fn receipts(&self, tile: TileId) -> impl Iterator<Item = Receipt<'_>> {
+        let all = &self.lists.receipts;
+        let own = all[all.partition_point(|receipt| receipt.0 < tile)..].iter();
+        own.take_while(move |receipt| receipt.0 == tile).map(|&(_, delivery, run)| {
+            let delivery = &self.lists.deliveries[delivery as usize];
+            let first = delivery.multicast.start as usize;
+            match run {
+                0 => Receipt::Whole(delivery),
+                _ => {
+                    Receipt::Echo(delivery.bytes, [self.run(first), self.run(first + run as usize)])
+                }
+            }
+        })
     }
 
     /// All the bytes that it writes.
     pub fn bytes(&self) -> Bytes {
-        self.bytes
+        self.lists.bytes
     }
 
-    /// Every mention of a buffer.
+    /// The buffers that it uses.
     pub(crate) fn buffers_mut(&mut self) -> impl Iterator<Item = &mut BufferId> {
-        let ends = self.transfers.iter_mut().flat_map(|one| [&mut one.to, &mut one.from]);
-        ends.chain(self.runs.iter_mut().map(|(place, _)| place)).map(|place| &mut place.buffer)
+        self.buffers.iter_mut()
     }
 
+    fn place(&self, end: End) -> Place {
+        Place { buffer: self.buffers[end.buffer as usize], tile: end.tile }
+    }
+
+    fn run(&self, index: usize) -> (Place, Bytes) {
+        let (end, offset) = self.lists.runs[index];
+        (self.place(end), offset)
+    }
+}
+
+/// A movement in the making.
+#[derive(Default)]
+pub(crate) struct MovementBuilder {
+    buffers: Vec<BufferId>,
+    numbers: FxHashMap<BufferId, u32>,
+    lists: Lists,
+}
+
+impl MovementBuilder {
     /// Adds a transfer of (destination, source), in normal form, to the next delivery.
     /// `offset` is added to the destination.
-    pub(crate) fn push_transfer(&mut self, (to, offset): (Place, i64), from: Place, piece: &Piece) {
-        let first = self.dims.len() as u32;
-        self.dims.extend(&piece.dims);
-        self.transfers.push(Transfer {
-            to,
-            from,
-            base: [piece.base[0] + offset, piece.base[1]],
-            dims: first..self.dims.len() as u32,
-        });
+    pub fn push_transfer(&mut self, (to, offset): (Place, i64), from: Place, piece: &Piece) {
+        let (ends, first) = ([self.end(to), self.end(from)], self.lists.dims.len() as u32);
+        self.lists.dims.extend(&piece.dims);
+        let (base, dims) =
+            ([piece.base[0] + offset, piece.base[1]], first..self.lists.dims.len() as u32);
+        self.lists.transfers.push(Listed { ends, base, dims });
     }
 
-    /// Ends a delivery. If its transfers fill a run, `runs` may list that one and others to get the same.
-    pub(crate) fn end_delivery(
+    /// Ends a delivery to `tile`. If its transfers fill a run, `runs` may list that one and others
+    /// to get the same.
+    pub fn end_delivery(
         &mut self,
+        tile: TileId,
         element_size: u64,
         bytes: Bytes,
         runs: &[(Place, Bytes)],
     ) {
-        let first_transfer = self.deliveries.last().map_or(0, |last| last.transfers.end);
-        let first_run = self.runs.len() as u32;
+        let (number, first_run) =
+            (self.lists.deliveries.len() as u32, self.lists.runs.len() as u32);
         if runs.len() > 1 {
-            self.runs.extend(runs);
+            for (run, &(place, offset)) in (0..).zip(runs) {
+                let end = self.end(place);
+                self.lists.runs.push((end, offset));
+                self.lists.receipts.extend((run > 0).then_some((place.tile, number, run)));
+            }
+        } else {
+            self.lists.receipts.push((tile, number, 0));
         }
-        self.bytes += bytes * runs.len().max(1) as u64;
-        self.deliveries.push(Delivery {
+        let lists = &mut self.lists;
+        lists.bytes += bytes * runs.len().max(1) as u64;
+        let first_transfer = lists.deliveries.last().map_or(0, |last| last.transfers.end);
+        lists.deliveries.push(Delivery {
             element_size,
             bytes,
-            transfers: first_transfer..self.transfers.len() as u32,
-            multicast: first_run..self.runs.len() as u32,
+            transfers: first_transfer..lists.transfers.len() as u32,
+            multicast: first_run..lists.runs.len() as u32,
         });
+    }
+
+    pub fn finish(mut self) -> Movement {
+        self.lists.receipts.sort_unstable();
+        Movement { buffers: self.buffers, lists: self.lists.into() }
+    }
+
+    fn end(&mut self, Place { buffer, tile }: Place) -> End {
+        let number = self.numbers.entry(buffer).or_insert_with(|| {
+            self.buffers.push(buffer);
+            self.buffers.len() as u32 - 1
+        });
+        End { buffer: *number, tile }
     }
 }
 

@@ -70,16 +70,16 @@ impl Destination {
                     ManuallyDrop::into_inner(archive).finish()?;
                     Ok(())
                 });
-                commit(staged?, path)
+                commit([(staged?, &**path)])
             }
             Self::Folder(folder) => {
                 std::fs::create_dir_all(folder).map_err(|error| cannot("create", folder, error))?;
-                let staged = arrays.iter().map(|saved| {
-                    let path = folder.join(file_name(saved.name));
-                    Ok((stage(&path, |file| npy::write(saved, file))?, path))
+                let paths =
+                    Vec::from_iter(arrays.iter().map(|saved| folder.join(file_name(saved.name))));
+                let staged = arrays.iter().zip(&paths).map(|(saved, path)| {
+                    Ok((stage(path, |file| npy::write(saved, file))?, &**path))
                 });
-                let staged: Vec<_> = staged.collect::<Result<_>>()?;
-                staged.into_iter().try_for_each(|(staged, path)| commit(staged, &path))
+                commit(staged.collect::<Result<Vec<_>>>()?)
             }
         }
     }

@@ -15,6 +15,7 @@ use ipusim_region::{Piece, TileId};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Lowering, by_tile};
+use crate::movement::MovementBuilder;
 use crate::work::{Load, Phase};
 use crate::{CopyCodelet, Movement, Place, StepKind};
 use exchange::{Exchange, Inbound};
@@ -52,7 +53,7 @@ pub(super) struct Traffic<'a> {
     is_foreign: bool,
     exchange: Exchange<'a>,
     tiles: FxHashMap<TileId, OnTile>,
-    movement: Option<Movement>,
+    movement: Option<MovementBuilder>,
     watch: Watch,
     /// Kept from one multicast to the next, for its room.
     routes: Vec<(Place, Route)>,
@@ -68,7 +69,7 @@ impl<'a> Traffic<'a> {
             is_foreign: sources.is_some(),
             exchange: Exchange::new(lowering.graph, sources),
             tiles: FxHashMap::default(),
-            movement: lowering.options.for_replay.then(Movement::default),
+            movement: lowering.options.for_replay.then(MovementBuilder::default),
             watch: Watch::new(lowering),
             routes: Vec::new(),
         }
@@ -172,7 +173,7 @@ impl<'a> Traffic<'a> {
         if !times.is_empty() {
             push_copies(lowering, copy_suffix, times, vertices);
         }
-        self.movement.unwrap_or_default()
+        self.movement.map(MovementBuilder::finish).unwrap_or_default()
     }
 
     fn show(&mut self, to: Place, size: u64, parcels: &[Parcel]) {
@@ -216,7 +217,7 @@ impl<'a> Traffic<'a> {
             movement.push_transfer((to, (offset.0 / size) as i64), *from, piece);
         }
         let elements: i64 = parcels.iter().map(|parcel| parcel.piece.count()).sum();
-        movement.end_delivery(size, Bytes(elements as u64 * size), runs);
+        movement.end_delivery(to.tile, size, Bytes(elements as u64 * size), runs);
     }
 }
 
