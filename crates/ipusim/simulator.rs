@@ -126,7 +126,7 @@ impl Simulator {
     /// The values, cycles and memory.
     pub fn run(&self, graph: Graph) -> Result<Report, Failure> {
         let start = Instant::now();
-        let (schedule, mut diagnostics) = self.schedule(graph, true)?;
+        let (mut schedule, mut diagnostics) = self.schedule(graph, true)?;
         // Known at once unless it depends on values, and a run that is too long is then never begun.
         let mut timing = match schedule.tree().main().decides {
             true => None,
@@ -139,6 +139,7 @@ impl Simulator {
         let replayed = (!diagnostics.has_errors()).then(|| self.replay(&schedule, &mut seconds));
         if let Some(results) = replayed.and_then(|results| diagnostics.keep(results)) {
             diagnostics.extend(results.overflow);
+            schedule.settle_counted(&results.counted);
             timing =
                 timing.or_else(|| diagnostics.keep(slowest_replica(&schedule, results.decisions)));
             outputs.extend(results.outputs.into_iter().map(|(name, values)| OutputValues {

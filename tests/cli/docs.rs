@@ -3,6 +3,7 @@
 //!
 //! - A `toml` block that starts with `version = 1` is a file, whose name may follow the `toml`. It
 //!   must run, or load if it is a machine, unless a transcript on the page names it.
+//! - A `rust` or `cpp` block that has a name after its language is a file too.
 //! - A `console` block is a transcript. A line after `$ ` goes to `sh`. Then come `? STATUS`
 //!   unless it is 0, and what it prints: `...` stands for any lines, and `[..]` for any text in
 //!   one. If nothing is shown, anything may be printed.
@@ -37,6 +38,8 @@ fn run_page(page: &Path) -> usize {
                 run_command(&sandbox, example);
                 ran += 1;
             }
+        } else if let Some(("rust" | "cpp", name)) = info.split_once(' ') {
+            sandbox.write(name, body);
         } else if let Some(name) =
             info.strip_prefix("toml").filter(|_| body.starts_with("version = 1"))
         {

@@ -23,7 +23,7 @@ fn every_example_costs_what_it_did() {
         assert_eq!(ran.status, 0, "{}", ran.stderr);
         insta::assert_snapshot!(name, ran.stdout);
     }
-    sandbox.succeed("test examples");
+    sandbox.succeed("test examples --codelets examples/codelets");
 }
 
 #[test]

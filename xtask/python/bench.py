@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import own_codelets
 from driver import ipusim, peak_bytes
 
 ROUNDS = 9
@@ -75,7 +76,12 @@ def replicas() -> Iterator[Row]:
     yield Row("`estimate` of 64 replicas / of one: memory", ours, peer, "MiB", 1.5)
 
 
-BENCHMARKS: list[Callable[[], Iterator[Row]]] = [replay, growth, replicas]
+def codelets() -> Iterator[Row]:
+    for name, ours, peer, goal in own_codelets.measures():
+        yield Row(name, *best(ours, peer), "ms", goal)
+
+
+BENCHMARKS: list[Callable[[], Iterator[Row]]] = [replay, growth, replicas, codelets]
 
 
 def main() -> None:

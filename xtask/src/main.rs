@@ -1,5 +1,6 @@
 //! Development chores, run as `cargo xtask CHORE`.
 
+mod cpp;
 mod project;
 mod python;
 mod validate;
@@ -45,6 +46,8 @@ enum Chore {
         /// Runs only these of `resnet` and `gradients`.
         only: Vec<String>,
     },
+    /// Tests C++ codelets with g++ and with clang, which counts their cycles.
+    Cpp,
     /// Lints and type-checks the Python.
     LintPython,
 }
@@ -60,6 +63,7 @@ fn main() -> ExitCode {
         }
         Chore::Models { only } => python::run_script("models.py", &only),
         Chore::Pytorch { only } => python::run_script_in(python::PYTORCH, "pytorch.py", &only),
+        Chore::Cpp => cpp::check(),
         Chore::LintPython => python::lint(),
     };
     outcome

@@ -21,11 +21,16 @@ pub enum Costing {
 pub struct Costings {
     /// Each pair once. The number is the codelet's place in its compute set.
     pub sources: Vec<(u32, Costing)>,
-    /// In order. Their rows have no cycles.
+    /// In order. Their rows have no cycles until a run has ended.
     pub counted: Vec<VertexId>,
 }
 
 impl Costings {
+    /// Whether a vertex is timed by running it.
+    pub fn is_counted(&self, vertex: VertexId) -> bool {
+        self.counted.binary_search(&vertex).is_ok()
+    }
+
     pub(crate) fn note(&mut self, vertex: VertexId, codelet: u32, costing: Costing) {
         if matches!(costing, Costing::Counted(_)) {
             self.counted.push(vertex);

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use ipusim_diagnostic::{Result, Span};
 use ipusim_region::Renaming;
 
-use crate::{ComputeSet, ComputeSetId, Graph};
+use crate::{ComputeSet, ComputeSetId, Graph, VertexId};
 
 type Part = Box<dyn Fn(&Graph, &mut ComputeSet) -> Result<()> + Send + Sync>;
 
@@ -130,6 +130,14 @@ impl Graph {
         self.compute_sets.push(Slot { source, made });
         let set = ComputeSetId(self.compute_sets.len() as u32 - 1);
         self.count_vertices(self.least_vertices(set)).map(|()| set)
+    }
+
+    /// Sets the cycles of a vertex that was timed by running it.
+    #[doc(hidden)]
+    pub fn set_counted_cycles(&mut self, set: ComputeSetId, vertex: VertexId, cycles: u64) {
+        if let Some(set) = self.compute_sets[set.0 as usize].made.get_mut() {
+            set.vertices[vertex.0 as usize].cycles = cycles;
+        }
     }
 
     fn slot(&self, set: ComputeSetId) -> &Slot {

@@ -12,6 +12,8 @@ use crate::errors::{cannot, shown};
 
 /// The versions of one product that are kept, so that undoing an edit costs no compile.
 const VERSIONS_KEPT: usize = 8;
+/// The products that are kept. A library takes about half a megabyte.
+const PRODUCTS_KEPT: usize = 500;
 /// The list of a product's inputs, beside its versions.
 const INPUTS: &str = "inputs";
 
@@ -104,8 +106,9 @@ impl Cache {
         let keep = || {
             let list = scratch.path().join(INPUTS);
             fs::write(&list, serde_json::to_vec(&inputs)?)?;
+            prune(&self.0.join("built"), PRODUCTS_KEPT);
             fs::create_dir_all(&folder)?;
-            prune(&folder);
+            prune(&folder, VERSIONS_KEPT);
             fs::rename(built, &product)?;
             fs::rename(list, folder.join(INPUTS))
         };
@@ -140,12 +143,14 @@ pub(crate) fn modified(path: &Path) -> Option<SystemTime> {
     path.metadata().and_then(|metadata| metadata.modified()).ok()
 }
 
-/// Makes room for one more version. One that cannot be removed only wastes space.
-fn prune(folder: &Path) {
-    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut versions: Vec<PathBuf> = files.filter(|path| !path.ends_with(INPUTS)).collect();
-    versions.sort_by_cached_key(|path| modified(path));
-    versions.iter().rev().skip(VERSIONS_KEPT - 1).for_each(|path| drop(fs::remove_file(path)));
+/// Makes room for one more entry in a folder. One that cannot be removed only wastes space.
+fn prune(folder: &Path, most: usize) {
+    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut entries: Vec<PathBuf> = entries.filter(|path| !path.ends_with(INPUTS)).collect();
+    entries.sort_by_cached_key(|path| modified(path));
+    for oldest in entries.iter().rev().skip(most - 1) {
+        let _ = fs::remove_file(oldest).or_else(|_| fs::remove_dir_all(oldest));
+    }
 }
 
 #[cfg(test)]

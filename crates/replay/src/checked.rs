@@ -43,11 +43,17 @@ pub(crate) struct Record {
     pub holes: Holes,
     states: FxHashMap<ComputeSetId, States>,
     counted: CountedLog,
+    /// The cycles and the runs of each counted vertex, so far.
+    totals: FxHashMap<(ComputeSetId, VertexId), (u64, u64)>,
 }
 
 impl Record {
     pub fn states(&self, set: ComputeSetId) -> Option<&States> {
         self.states.get(&set)
+    }
+
+    pub fn mean_cycles(&self) -> impl Iterator<Item = (ComputeSetId, VertexId, u64)> {
+        self.totals.iter().map(|(&(set, vertex), (cycles, runs))| (set, vertex, cycles / runs))
     }
 
     pub fn note(
@@ -60,7 +66,11 @@ impl Record {
         let mut counted = Vec::new();
         for remark in remarks {
             match remark {
-                Remark::Counted(vertex, cycles) => counted.push((vertex, cycles)),
+                Remark::Counted(vertex, cycles) => {
+                    let (total, runs) = self.totals.entry((set, vertex)).or_default();
+                    (*total, *runs) = (total.saturating_add(cycles), *runs + 1);
+                    counted.push((vertex, cycles));
+                }
                 Remark::State(vertex, state) => {
                     self.states.entry(set).or_default().insert(vertex, state);
                 }
@@ -274,7 +284,7 @@ impl Checked<'_> {
         races.look(runs);
 
         let is_repeat = poison == Poison::Second;
-        let is_counted = launch.set.costings().counted.binary_search(&id).is_ok();
+        let is_counted = launch.set.costings().is_counted(id);
         let state = launch.states.and_then(|states| states.get(&id));
         let mut inspection = Inspection {
             is_repeat,

@@ -18,7 +18,7 @@ mod vertices;
 mod watch;
 
 use ipusim_diagnostic::{Diagnostic, Result};
-use ipusim_graph::Array;
+use ipusim_graph::{Array, ComputeSetId, VertexId};
 use ipusim_machine::Bytes;
 use ipusim_schedule::Schedule;
 
@@ -48,6 +48,8 @@ pub struct Results {
     pub decisions: Vec<Vec<u64>>,
     /// The first step that overflowed, if any did.
     pub overflow: Option<Diagnostic>,
+    /// The mean cycles of each vertex that was timed as it ran, on the first replica.
+    pub counted: Vec<(ComputeSetId, VertexId, u64)>,
 }
 
 /// A machine's memory with the initial values in place, ready to run.
@@ -105,8 +107,9 @@ impl<'a> Replay<'a> {
         let all: Vec<u32> = (0..self.schedule.graph().replicas()).collect();
         self.block(self.schedule.tree().main(), &all)?;
         let outputs = self.collect_outputs()?;
+        let counted = self.replicas[0].checked.mean_cycles().collect();
         let decisions = self.replicas.into_iter().map(|replica| replica.decisions).collect();
-        Ok(Results { outputs, decisions, overflow: self.overflow })
+        Ok(Results { outputs, decisions, overflow: self.overflow, counted })
     }
 }
 

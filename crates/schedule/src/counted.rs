@@ -3,7 +3,7 @@
 //! A replay adds each run of such a compute set to its decisions, and timing reads them back.
 
 use ipusim_diagnostic::{Diagnostic, diagnostic};
-use ipusim_graph::{ComputeSet, Costing, VertexId};
+use ipusim_graph::{ComputeSet, ComputeSetId, Costing, VertexId};
 use ipusim_machine::Cycles;
 use ipusim_region::TileId;
 use ipusim_vertex::{Counts, Kind};
@@ -101,6 +101,13 @@ impl Schedule {
             Kind::MultiWorker | Kind::Supervisor => finish(worker, load, machine.workers()).0,
         });
         ends.max().unwrap_or(0)
+    }
+
+    /// Keeps the mean cycles of each counted vertex, for explaining the run.
+    pub fn settle_counted(&mut self, means: &[(ComputeSetId, VertexId, u64)]) {
+        means
+            .iter()
+            .for_each(|&(set, vertex, cycles)| self.graph.set_counted_cycles(set, vertex, cycles));
     }
 
     pub(crate) fn cycle_sources(&self, site: SiteId) -> Vec<CycleSource> {

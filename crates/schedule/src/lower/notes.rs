@@ -187,7 +187,8 @@ fn grouped(
                 None => fields.push((field.name.to_string(), len)),
             }
         }
-        let given = codelet.codelet().cycles(&set.shape(vertex, &mut extents)) != Some(cycles);
+        let given = !set.costings().is_counted(vertex)
+            && codelet.codelet().cycles(&set.shape(vertex, &mut extents)) != Some(cycles);
         let (codelet, takes_turns) =
             (codelet.signature().name.clone(), turns.contains_key(&vertex));
         *counts

@@ -1,0 +1,83 @@
+"""What it costs to load a codelet with `--codelets`, and not to have it built in."""
+
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from driver import ipusim
+
+# A name, a way to time each side in milliseconds, and the goal for their ratio.
+Measure = tuple[str, Callable[[], float], Callable[[], float], float]
+
+GRAPH = """
+version = 1
+outputs = ["y"]
+program = [{{ op = "repeat", times = 20, body = [{{ op = "execute", compute_set = "all" }}] }}]
+
+[tensors.x]
+type = "f32"
+shape = ["num_tiles", 2048]
+map = [{{ view = "x[t]", tile = "t", each = {{ t = "num_tiles" }} }}]
+init = {{ uniform = [1, 2] }}
+
+[tensors.y]
+type = "{result}"
+shape = ["num_tiles", 2048]
+map = {{ like = "x" }}
+
+[[compute_sets.all]]
+codelet = "{codelet}"
+each = {{ t = "num_tiles" }}
+tile = "t"
+fields = {{ {fields} }}
+"""
+
+# One that computes, and one that does almost nothing but move bytes: the checks' worst case.
+KERNELS = [
+    (
+        "InverseStdDeviation<f32, f32, f32, true>",
+        "f32",
+        'mean = "x[t]", power = "x[t]", inv_std = "y[t]", eps = 1e-5, scale_var = 1',
+    ),
+    ("Cast<f32, f16>", "f16", 'in = "x[t]", out = "y[t]"'),
+]
+
+
+def replay(graph: Path, *more: str) -> float:
+    result = ipusim("run", graph, "--timings", *more).result
+    is_loaded = any("cycle_sources" in step for step in result["steps"])
+    assert is_loaded == bool(more), "the wrong codelet was timed"
+    return 1e3 * float(result["timings"]["replay"])
+
+
+def run(folder: Path) -> float:
+    return 1e3 * ipusim("run", folder / "graph.toml", "--codelets", folder).seconds
+
+
+def run_edited(source: Path, edits: Iterator[int]) -> float:
+    source.write_text(f"{source.read_text()}// Edit {next(edits)}.\n")
+    return run(source.parent)
+
+
+def measures() -> Iterator[Measure]:
+    with tempfile.TemporaryDirectory() as name:
+        graph = Path(name) / "graph.toml"
+        for codelet, result, fields in KERNELS:
+            graph.write_text(GRAPH.format(codelet=codelet, result=result, fields=fields))
+            # The crate of the built-in codelets, loaded as a user's, takes their place.
+            loaded, built_in = partial(replay, graph, "--codelets=codelets"), partial(replay, graph)
+            yield f"Replay of `{codelet.split('<')[0]}`: loaded / built in", loaded, built_in, 1.2
+
+        for language, title in [("rust", "Rust"), ("cpp", "C++")]:
+            folder = Path(name) / language
+            made = ipusim("new", "codelet", "Axpy", "--dir", folder, "--lang", language).result
+            run(folder)
+            edited = partial(run_edited, Path(made["files"][0]), itertools.count())
+            yield (
+                f"A run of a {title} codelet: unchanged / edited",
+                partial(run, folder),
+                edited,
+                0.1,
+            )
