@@ -38,7 +38,7 @@ fn the_pi_loop_takes_what_it_does_on_hardware() {
     sandbox.succeed(&format!("test g.toml --update {OWN}"));
     assert_has(&sandbox.read("g.toml.snap"), "\ncounted with clang ");
     let explained = sandbox.succeed(&format!("explain g.toml pi {OWN}"));
-    assert_has(&explained, "operations that it executes are counted");
+    assert_has(&explained, "Counted from the operations that it executes");
     assert_has(&explained, &format!("{},{:03}", cycles / 6000, cycles / 6 % 1000));
 }
 

@@ -65,9 +65,11 @@ fn in_rust() {
         &[(4, "it gave up"), (10, "it panicked at faulty.rs:42: on purpose")],
     );
     let sandbox = Sandbox::with_sources(&GRAPH.replace("cycles = 10", ""));
-    for (mode, reason) in
-        [(20, "gave no cycles: it panicked at faulty.rs:20: no idea"), (21, "failed in `cycles`")]
-    {
+    for (mode, reason) in [
+        (20, "gave no cycles: it panicked at faulty.rs:20: no idea"),
+        (21, "failed in `cycles`"),
+        (22, "failed in `check`"),
+    ] {
         assert_has(message(&sandbox.fail(&run("faulty.rs", mode), 1, "codelet-failed")), reason);
     }
 }

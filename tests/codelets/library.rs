@@ -125,7 +125,7 @@ fn races_and_unwritten_elements_are_found_exactly() {
     check_random_writers(0xa5, |bits| bits as u8);
     check_random_writers(1, |bits| bits % 2 == 1);
     check_random_writers(0xa5a5, |bits| bits as i16);
-    check_random_writers(0x7da5, |bits| f16::from_bits(bits as u16));
+    check_random_writers(0x7d7d, |bits| f16::from_bits(bits as u16));
     check_random_writers(0xa5a5_a5a5, |bits| bits);
-    check_random_writers(0x7fa5_a5a5, f32::from_bits);
+    check_random_writers(u32::MAX, f32::from_bits);
 }

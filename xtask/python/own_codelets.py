@@ -46,7 +46,7 @@ KERNELS = [
 
 
 def replay(graph: Path, *more: str) -> float:
-    result = ipusim("run", graph, "--timings", *more).result
+    result = ipusim("run", graph, "--timings", "--threads=1", *more).result
     is_loaded = any("cycle_sources" in step for step in result["steps"])
     assert is_loaded == bool(more), "the wrong codelet was timed"
     return 1e3 * float(result["timings"]["replay"])

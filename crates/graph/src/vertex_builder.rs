@@ -192,7 +192,11 @@ impl<'a> VertexBuilder<'a> {
         extents.clear();
         extents.extend(set.edges[first_edge..].iter().map(Edge::extent));
         let shape = Shape::new(&set.fields[first_field..], extents, &set.words, set.workers);
-        let refused = |reason| diagnostic!(BadShape, "`{codelet:?}`: {reason}").in_key("fields");
+        // A loaded codelet's panic reaches us only as text.
+        let refused = |reason: String| match reason.starts_with("it panicked") {
+            true => diagnostic!(CodeletFailed, "`{codelet:?}` failed in `check`: {reason}"),
+            false => diagnostic!(BadShape, "`{codelet:?}`: {reason}").in_key("fields"),
+        };
         codelet.codelet().check(&shape).map_err(refused)?;
         cost(self.cycles, codelet, &shape)
     }

@@ -52,8 +52,8 @@ pub(crate) fn load(cache: &Cache, path: &Path) -> Result<Vec<Found>, Diagnostics
         Arc::new(Unit { compiler, path: path.to_owned(), has_tile_code: survey.has_tile_code });
     let cost = match unit.counter() {
         Ok(counter) => format!(
-            "The vertex's `cycles`. Else the operations that it executes are counted ({counter}), and \
-             weighted by the machine's `weight_` keys."
+            "Counted from the operations that it executes ({counter}), and weighted by the \
+             machine's `weight_` keys; unless the vertex has `cycles`."
         ),
         Err(advice) => format!("The vertex's `cycles`, which it must have; or {advice}."),
     };

@@ -11,12 +11,12 @@ mod races;
 use std::cell::Cell;
 use std::ops::Range;
 
-use ipusim_graph::{ComputeSetId, VertexId};
+use ipusim_graph::{CodeletRef, ComputeSetId, VertexId};
 use ipusim_schedule::{CountedLog, Schedule, SiteId};
 use ipusim_sentry::Mishap;
 use ipusim_vertex::{
-    Codelet, DType, Fault, Field, Form, Inspection, Kind, Outcome, Role, Rounding, Shape, Vector,
-    Vertex,
+    DType, Extent, Fault, Field, FieldId, Form, Inspection, Kind, Outcome, Role, Rounding, Shape,
+    Vector, Vertex,
 };
 use rustc_hash::FxHashMap;
 
@@ -146,6 +146,7 @@ thread_local! {
 pub(crate) struct Checked<'a> {
     pub launch: &'a Launch<'a>,
     pub id: VertexId,
+    pub codelet: &'a CodeletRef,
     pub shape: Shape<'a>,
     pub rounding: Rounding,
 }
@@ -167,27 +168,26 @@ impl Checked<'_> {
     }
 
     fn fields(&self) -> &[Field] {
-        &self.launch.set.codelet_of(self.id).signature().fields
+        &self.codelet.signature().fields
     }
 
     fn list_runs(&self, pointers: &[*mut u8], runs: &mut Vec<Run>) {
-        let set = self.launch.set;
+        let (set, mut own) = (self.launch.set, 0);
         let first = set.edges_of(self.id).start;
-        for (field, (declared, range)) in
-            self.fields().iter().zip(set.fields_of(self.id)).enumerate()
-        {
-            let role = declared.role;
-            for (row, own) in range.indices().enumerate().take_while(|_| role != Role::State) {
-                let (edge, start) = (first + own, pointers[own]);
-                let extent = set.edges()[edge].extent();
-                let len = (extent.len * extent.dtype.size()) as usize;
-                runs.push(Run { edge, field, row, role, dtype: extent.dtype, start, len });
+        for (field, &Field { role, .. }) in self.fields().iter().enumerate() {
+            let extents =
+                if role == Role::State { &[] } else { self.shape.extents(FieldId(field as u16)) };
+            for (row, &Extent { len, dtype }) in extents.iter().enumerate() {
+                let (edge, start, len) =
+                    (first + own, pointers[own], (len * dtype.size()) as usize);
+                runs.push(Run { edge, field, row, role, dtype, start, len });
+                own += 1;
             }
         }
     }
 
     fn inspect(&self, tools: &mut Tools, remarks: &mut Vec<Remark>) -> Result<Outcome, Fault> {
-        let signature = self.launch.set.codelet_of(self.id).signature();
+        let signature = self.codelet.signature();
         if signature.is_fenced {
             tools.fence.admit(&mut tools.runs, self.fields())?;
         }
@@ -232,6 +232,7 @@ impl Checked<'_> {
     }
 
     /// Runs the vertex again with other poison. What then differs came from the poison.
+    #[cold]
     fn repeat(
         &self,
         tools: &mut Tools,
@@ -271,8 +272,7 @@ impl Checked<'_> {
     fn attempt(&self, tools: &mut Tools, poison: Poison) -> Result<(Outcome, Inspection), Fault> {
         let Tools { runs, pointers, fence, races, .. } = tools;
         let (launch, id, fields) = (self.launch, self.id, self.fields());
-        let (signature, codelet): (_, &dyn Codelet) =
-            (launch.set.codelet_of(id).signature(), launch.set.codelet_of(id).codelet());
+        let (signature, codelet) = (self.codelet.signature(), self.codelet.codelet());
         for run in runs.iter_mut().filter(|run| run.role == Role::Output) {
             poison.spread(run.dtype, run.bytes_mut());
         }

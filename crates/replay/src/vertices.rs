@@ -192,7 +192,9 @@ impl Launch<'_> {
         // overlaps one, which is then a snapshot.
         let compute = || unsafe {
             match codelet.signature().is_checked {
-                true => Checked { launch: self, id, shape, rounding }.run(pointers, remarks),
+                true => {
+                    Checked { launch: self, id, codelet, shape, rounding }.run(pointers, remarks)
+                }
                 false => Vertex::from_raw(codelet.signature(), shape, pointers, rounding)
                     .run(codelet.codelet()),
             }

@@ -44,4 +44,9 @@ impl<T: Number> Compute for Faulty<T> {
         }
         Ok(())
     }
+
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        assert!(v.mode != 22, "unchecked");
+        Ok(())
+    }
 }

@@ -287,7 +287,10 @@ impl Compiler {
             let span = places.find_map(|&(file, line, _)| place(file, line, None));
             Some(diagnostic!(Syntax, "{message}").at(span))
         });
-        errors.take(MOST_ERRORS).collect()
+        // Among its notes on an error, g++ quotes others from inside headers.
+        let errors =
+            errors.enumerate().filter(|(index, error)| *index == 0 || error.span.is_some());
+        errors.map(|(_, error)| error).take(MOST_ERRORS).collect()
     }
 }
 

@@ -1,38 +1,34 @@
 //! Values that stand for none.
 
-use ipusim_vertex::{DType, Vector, VectorMut, f16};
+use ipusim_vertex::{DType, Vector};
 
-/// Signalling NaNs, which no arithmetic makes. Arithmetic on one sets its quiet bit and perhaps its
-/// sign, and keeps the rest: so a result that was computed from poison is poison too.
-const F32: [u32; 2] = [0x7fa5_a5a5, 0x7f93_c3c3];
+/// The first poison of each type is one byte over and over, which is much the quickest to write.
+/// For floats it is a NaN that no arithmetic makes. Arithmetic on it may change its quiet bit and
+/// its sign, but keeps the rest: so a result that was computed from poison is poison too.
+const F32_BYTE: u8 = 0xff;
 const F32_KEPT: u32 = 0x7fbf_ffff;
-const F16: [u16; 2] = [0x7da5, 0x7cc3];
+const F16_BYTE: u8 = 0x7d;
 const F16_KEPT: u16 = 0x7dff;
-/// Each byte of an integer.
-const INTEGER: [u8; 2] = [0xa5, 0x5a];
-const BOOL: [u8; 2] = [1, 0];
-/// Each byte round a run: NaN or -1, and then a number that is large in every type.
-const MARGIN: [u8; 2] = [0xff, 0x76];
+const INTEGER_BYTE: u8 = 0xa5;
+/// Each byte round a run: a number that is large in every type, and then NaN or -1.
+const MARGIN: [u8; 2] = [0x76, 0xff];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Poison {
     First,
+    /// It only has to differ.
     Second,
 }
 
 impl Poison {
     pub fn spread(self, dtype: DType, bytes: &mut [u8]) {
-        let which = self as usize;
-        match dtype {
-            DType::F32 => {
-                VectorMut::from_bytes(dtype, bytes).into_slice().fill(f32::from_bits(F32[which]))
-            }
-            DType::F16 => {
-                VectorMut::from_bytes(dtype, bytes).into_slice().fill(f16::from_bits(F16[which]))
-            }
-            DType::Bool => bytes.fill(BOOL[which]),
-            _ => bytes.fill(INTEGER[which]),
-        }
+        bytes.fill(match (self, dtype) {
+            (Self::First, DType::F32) => F32_BYTE,
+            (Self::First, DType::F16) => F16_BYTE,
+            (Self::First, DType::Bool) => 1,
+            (Self::First, _) => INTEGER_BYTE,
+            (Self::Second, _) => 0,
+        });
     }
 
     pub fn margin(self) -> u8 {
@@ -50,13 +46,14 @@ impl Poison {
         fn any<const N: usize>(bytes: &[u8], is: impl Fn([u8; N]) -> bool) -> bool {
             bytes.as_chunks().0.iter().fold(false, |any, &element| any | is(element))
         }
+        let (f32, f16) = (u32::from_ne_bytes([F32_BYTE; 4]), u16::from_ne_bytes([F16_BYTE; 2]));
         match (dtype, dtype.size()) {
-            (DType::F32, _) => any(bytes, |x| u32::from_ne_bytes(x) & F32_KEPT == F32[0]),
-            (DType::F16, _) => any(bytes, |x| u16::from_ne_bytes(x) & F16_KEPT == F16[0]),
-            (DType::Bool, _) => bytes.contains(&BOOL[0]),
-            (_, 4) => any(bytes, |x| x == [INTEGER[0]; 4]),
-            (_, 2) => any(bytes, |x| x == [INTEGER[0]; 2]),
-            _ => bytes.contains(&INTEGER[0]),
+            (DType::F32, _) => any(bytes, |x| (u32::from_ne_bytes(x) ^ f32) & F32_KEPT == 0),
+            (DType::F16, _) => any(bytes, |x| (u16::from_ne_bytes(x) ^ f16) & F16_KEPT == 0),
+            (DType::Bool, _) => bytes.contains(&1),
+            (_, 4) => any(bytes, |x| x == [INTEGER_BYTE; 4]),
+            (_, 2) => any(bytes, |x| x == [INTEGER_BYTE; 2]),
+            _ => bytes.contains(&INTEGER_BYTE),
         }
     }
 }

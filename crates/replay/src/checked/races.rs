@@ -45,6 +45,9 @@ impl Races {
 
     /// Lays all that has changed since to a worker.
     pub fn note(&mut self, runs: &[Run], worker: u64) {
+        if self.seen.is_empty() {
+            return;
+        }
         let mut rest = &mut self.seen[..];
         for (index, run) in at_risk(runs, self.unit) {
             let (seen, now) = (rest.split_off_mut(..run.len).expect("it was seen"), run.bytes());
