@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import bench_codelets
 import numpy as np
-import own_codelets
 from driver import ipusim, peak_bytes
 
 ROUNDS = 9
@@ -77,7 +77,7 @@ def replicas() -> Iterator[Row]:
 
 
 def codelets() -> Iterator[Row]:
-    for name, ours, peer, goal in own_codelets.measures():
+    for name, ours, peer, goal in bench_codelets.measures():
         yield Row(name, *best(ours, peer), "ms", goal)
 
 

@@ -16,6 +16,8 @@ pub(crate) fn mishap(_: i32, _: usize) -> Mishap {
 
 pub(crate) fn catch_crashes() {}
 
+pub(crate) fn ask_to_stop() {}
+
 pub(crate) use flush_and_exit as exit_now;
 
 /// Ends the process.

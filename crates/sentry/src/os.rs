@@ -50,6 +50,11 @@ pub(crate) fn catch_crashes() {
     }
 }
 
+pub(crate) fn ask_to_stop() {
+    // SAFETY: it has no conditions.
+    unsafe { libc::raise(libc::SIGTERM) };
+}
+
 /// Ends the process without running any more of its code, or of a library's.
 pub(crate) fn exit_now(status: u8) -> ! {
     // SAFETY: it has no conditions.

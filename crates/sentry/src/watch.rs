@@ -157,6 +157,9 @@ impl Sentry {
         let start = Instant::now();
         thread::sleep(POLL);
         if os::parent() != self.parent {
+            // Asked first, the process can tidy its files away.
+            os::ask_to_stop();
+            thread::sleep(LONGEST_GAP);
             os::exit_now(1);
         }
         let gap = start.elapsed().min(LONGEST_GAP);
