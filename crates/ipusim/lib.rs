@@ -19,18 +19,64 @@
 //! assert_eq!(report.timing.steps[1].tiles, 8);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A compute set places vertices by hand, here of a codelet that [`vertex::codelet!`] declares.
+//! The schedule adds the exchange that brings `x` to tile 1.
+//!
+//! ```
+//! use ipusim::vertex::prelude::*;
+//! use ipusim::{CodeletRef, DType, Graph, Init, Machine, Map, Simulator, TileId};
+//!
+//! codelet! {
+//!     /// Adds the sum of `x` to `total`.
+//!     struct Accumulate {
+//!         x: Input<[f32]>,
+//!         total: InOut<f32>,
+//!     }
+//! }
+//!
+//! impl Compute for Accumulate {
+//!     fn cycles(v: &Sizes<Self>, _workers: u64) -> u64 {
+//!         4 + v.x.len()
+//!     }
+//!
+//!     fn compute(v: &mut Fields<Self>, _: &mut Worker) -> Result<(), Fault> {
+//!         *v.total += v.x.iter().sum::<f32>();
+//!         Ok(())
+//!     }
+//! }
+//!
+//! let mut graph = Graph::new(Machine::named("gc200")?);
+//! let (x, total) = (graph.tensor("x", DType::F32, &[10])?, graph.tensor("total", DType::F32, &[])?);
+//! graph.map(&total, Map::Tile(TileId(1)))?;
+//! graph.init(&x, Init::Iota)?;
+//! graph.init(&total, Init::Fill(0.0))?;
+//!
+//! let (mut set, codelet) = (graph.new_compute_set("sum"), CodeletRef::new(Accumulate::new()));
+//! set.vertex(&codelet, TileId(1)).connect("x", &x).connect("total", &total).add()?;
+//! let body = graph.block(|graph| graph.execute(set).map(drop))?;
+//! graph.repeat(3, body)?;
+//! graph.output("total", &total)?;
+//!
+//! let report = Simulator::new().run(graph)?;
+//! assert_eq!(report.values("total").unwrap().values().to_f64(), [135.0]);
+//! assert_eq!(report.timing.cycles.compute.0, 3 * 6 * 14);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! What these pages show keeps working in later versions. What they hide is for ipusim's own use.
 
 mod inspection;
 mod outcome;
 mod simulator;
 
 pub use ipusim_codelets::families as builtin_codelets;
-pub use ipusim_diagnostic::{Code, Diagnostic, Diagnostics, Severity};
+pub use ipusim_diagnostic::{Code, Details, Diagnostic, Diagnostics, Severity, Source, Span};
 pub use ipusim_graph::{
-    Array, CodeletRef, ComputeSet, ComputeSetId, Edge, FunctionId, Graph, Init, Map, Program,
-    Tensor, VertexBuilder,
+    Array, CodeletRef, ComputeSet, ComputeSetId, Edge, FieldName, FunctionId, Graph, Init, Map,
+    Program, Tensor, VertexBuilder, VertexId,
 };
-pub use ipusim_machine::{Bytes, Cycles, Machine, Setting};
+pub use ipusim_machine::{Bytes, Cycles, Machine, MachineKey, Setting};
 pub use ipusim_onnx::Options as OnnxOptions;
 pub use ipusim_ops as ops;
 pub use ipusim_region::{Slice, TileId};
@@ -82,12 +128,12 @@ pub fn with_builtin_codelets(own: impl IntoIterator<Item = vertex::Family>) -> V
 
 /// Builds the graph of an ONNX model. Its int64 outputs are i32, as on the device.
 ///
-/// ```no_run
+/// ```
 /// use ipusim::{DType, OnnxOptions, Simulator, load_onnx};
 ///
-/// let options = OnnxOptions::new().dim("batch", 4).precision(DType::F16).skip_values(true);
-/// let report = Simulator::new().estimate(load_onnx("resnet50.onnx", &options)?)?;
-/// println!("{} cycles", report.timing.total.0);
+/// let options = OnnxOptions::new().precision(DType::F16).skip_values(true);
+/// let report = Simulator::new().estimate(load_onnx("examples/convnet.onnx", &options)?)?;
+/// assert!(report.memory.fits);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn load_onnx(

@@ -1,6 +1,7 @@
 //! The `ipusim` command, as a user meets it.
 
 mod commands;
+mod compatibility;
 mod diagnostics;
 mod docs;
 mod examples;

@@ -12,7 +12,8 @@ pub fn run() -> Result<()> {
     let (system, processor) = (std::env::consts::OS, std::env::consts::ARCH);
     let name = format!("ipusim-{}-{processor}-{system}", env!("CARGO_PKG_VERSION"));
     let archive = pack(&name).map_err(|error| format!("cannot make the archive: {error}"))?;
-    let elsewhere = tempfile::TempDir::with_prefix("ipusim trial ").map_err(|error| error.to_string())?;
+    let elsewhere =
+        tempfile::TempDir::with_prefix("ipusim trial ").map_err(|error| error.to_string())?;
     project::run(Command::new("tar").arg("-xzf").arg(&archive).arg("-C").arg(elsewhere.path()))?;
     try_out(&elsewhere.path().join(name))?;
     println!("{}", archive.display());
@@ -27,7 +28,12 @@ fn pack(name: &str) -> std::result::Result<PathBuf, Box<dyn std::error::Error>> 
     }
     fs::create_dir_all(&folder)?;
     fs::copy(&binary, folder.join(format!("ipusim{}", std::env::consts::EXE_SUFFIX)))?;
-    project::run(Command::new("cp").arg("-R").args(SHIPPED.map(|path| project::root().join(path))).arg(&folder))?;
+    project::run(
+        Command::new("cp")
+            .arg("-R")
+            .args(SHIPPED.map(|path| project::root().join(path)))
+            .arg(&folder),
+    )?;
     project::run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(&dist).arg(name))?;
     Ok(archive)
 }
@@ -36,8 +42,12 @@ fn pack(name: &str) -> std::result::Result<PathBuf, Box<dyn std::error::Error>> 
 fn try_out(folder: &Path) -> Result<()> {
     let ipusim = |arguments: &str| {
         let mut command = Command::new(folder.join("ipusim"));
-        command.current_dir(folder).env("IPUSIM_CACHE", folder.join("cache")).args(arguments.split(' '));
-        project::run(command.stdout(std::process::Stdio::null())).map_err(|error| format!("`{arguments}`: {error}"))
+        command
+            .current_dir(folder)
+            .env("IPUSIM_CACHE", folder.join("cache"))
+            .args(arguments.split(' '));
+        project::run(command.stdout(std::process::Stdio::null()))
+            .map_err(|error| format!("`{arguments}`: {error}"))
     };
     let examples = fs::read_dir(folder.join("examples")).map_err(|error| error.to_string())?;
     for name in examples.flatten().flat_map(|entry| entry.file_name().into_string()) {

@@ -28,7 +28,8 @@ struct Case<'a> {
 pub fn bench() -> Result<()> {
     let amp = |input, partials, units| Amp { input, partials, units, out_channels: units };
     let (single, half) = (amp(F32, F32, 16), amp(F16, F32, 8));
-    let amps = [single, half].map(|amp| (Amp1x1(amp), AmpNx1 { amp, in_channels: Amp::depth(amp.input) }));
+    let amps =
+        [single, half].map(|amp| (Amp1x1(amp), AmpNx1 { amp, in_channels: Amp::depth(amp.input) }));
     let slic = Slic { partials: F32, chains: 2, groups: 4 };
     let horizontal = HorizontalMac { input: F32, partials: F32, in_channels: 32 };
     let outer = OuterProduct { dtype: F16, out_channels: 4 };
@@ -52,10 +53,14 @@ pub fn bench() -> Result<()> {
         let (mut ours, mut peer) = (f64::INFINITY, f64::INFINITY);
         for _ in 0..ROUNDS {
             ours = ours.min(microseconds(|| _ = black_box(vertex.run())));
-            peer = peer.min(microseconds(|| (0..count).for_each(|_| multiply(&a, &b, black_box(&mut c), k))));
+            peer = peer.min(microseconds(|| {
+                (0..count).for_each(|_| multiply(&a, &b, black_box(&mut c), k))
+            }));
         }
         let ratio = ours / peer;
-        println!("| `{name}` / {count} × ({m} × {k})({k} × {n}) | {ours:.1} µs | {peer:.1} µs | {ratio:.2} | |");
+        println!(
+            "| `{name}` / {count} × ({m} × {k})({k} × {n}) | {ours:.1} µs | {peer:.1} µs | {ratio:.2} | |"
+        );
     }
     Ok(())
 }
@@ -73,11 +78,33 @@ fn multiply(a: &[f32], b: &[f32], c: &mut [f32], k: usize) {
     assert_eq!(c.len(), m * n);
     let [a_rows, rows] = [k, n].map(|len| len as isize);
     // SAFETY: the slices hold matrices of these sizes and strides, and `c` is borrowed uniquely.
-    unsafe { matrixmultiply::sgemm(m, k, n, 1.0, a.as_ptr(), a_rows, 1, b.as_ptr(), rows, 1, 0.0, c.as_mut_ptr(), rows, 1) }
+    unsafe {
+        matrixmultiply::sgemm(
+            m,
+            k,
+            n,
+            1.0,
+            a.as_ptr(),
+            a_rows,
+            1,
+            b.as_ptr(),
+            rows,
+            1,
+            0.0,
+            c.as_mut_ptr(),
+            rows,
+            1,
+        )
+    }
 }
 
 /// A vertex with `passes` over a row of positions, each of `width` kernel positions.
-fn listed(codelet: &dyn Codelet, grouping: Grouping, blocks: Blocks, [passes, width]: [u64; 2]) -> Case<'_> {
+fn listed(
+    codelet: &dyn Codelet,
+    grouping: Grouping,
+    blocks: Blocks,
+    [passes, width]: [u64; 2],
+) -> Case<'_> {
     let (mut lists, share) = (WorkLists::default(), POSITIONS / WORKERS);
     for pass in 0..passes as u32 {
         for first in (0..WORKERS).map(|worker| worker * share) {
@@ -86,14 +113,25 @@ fn listed(codelet: &dyn Codelet, grouping: Grouping, blocks: Blocks, [passes, wi
     }
     let (groups, positions) = (blocks.groups * grouping.groups, u64::from(POSITIONS));
     let (from, to) = (blocks.inputs * grouping.inputs, blocks.outputs * grouping.outputs);
-    let lens = [from * (positions + passes + width - 2), from * to * passes * width, to * positions];
+    let lens =
+        [from * (positions + passes + width - 2), from * to * passes * width, to * positions];
     let vertex = with_lists(codelet, lens.map(|len| groups * len), blocks, &lists);
-    Case { name: codelet.signature().name, vertex, products: [groups, positions, from * passes * width, to] }
+    Case {
+        name: codelet.signature().name,
+        vertex,
+        products: [groups, positions, from * passes * width, to],
+    }
 }
 
-fn with_lists<'a>(codelet: &'a dyn Codelet, lens: [u64; 3], blocks: Blocks, lists: &WorkLists) -> Harness<'a> {
+fn with_lists<'a>(
+    codelet: &'a dyn Codelet,
+    lens: [u64; 3],
+    blocks: Blocks,
+    lists: &WorkLists,
+) -> Harness<'a> {
     let fields = ["in", "weights", "out"].into_iter().zip(lens);
-    let vertex = fields.fold(Harness::new(codelet), |vertex, (field, len)| vertex.zeros(field, len as usize));
+    let vertex = fields
+        .fold(Harness::new(codelet), |vertex, (field, len)| vertex.zeros(field, len as usize));
     vertex.state("blocks", &blocks.words()).state("lists", &lists.lists).state("rows", &lists.rows)
 }
 
@@ -101,14 +139,23 @@ fn with_lists<'a>(codelet: &'a dyn Codelet, lens: [u64; 3], blocks: Blocks, list
 fn vertical_mac() -> Case<'static> {
     let (mut lists, blocks) = (WorkLists::default(), Blocks::new(4, 1, 1));
     (0..WORKERS).for_each(|out| lists.push([[out, out, POSITIONS, 0]]));
-    let (groups, outputs, taps) = (blocks.groups * VerticalMac::GROUPING.groups, WORKERS.into(), POSITIONS.into());
-    let vertex = with_lists(&VerticalMac, [taps + outputs, taps, outputs].map(|len| groups * len), blocks, &lists);
+    let (groups, outputs, taps) =
+        (blocks.groups * VerticalMac::GROUPING.groups, WORKERS.into(), POSITIONS.into());
+    let vertex = with_lists(
+        &VerticalMac,
+        [taps + outputs, taps, outputs].map(|len| groups * len),
+        blocks,
+        &lists,
+    );
     Case { name: VerticalMac.signature().name, vertex, products: [groups, outputs, taps, 1] }
 }
 
 fn outer_product(codelet: &OuterProduct) -> Case<'_> {
     let (blocks, positions, channels) = (8, u64::from(POSITIONS), codelet.out_channels);
-    let vertex = Harness::new(codelet).zeros("in", positions as usize).zeros("weights", (blocks * channels) as usize);
-    let vertex = (0..blocks).fold(vertex, |vertex, _| vertex.zeros("out", (positions * channels) as usize));
+    let vertex = Harness::new(codelet)
+        .zeros("in", positions as usize)
+        .zeros("weights", (blocks * channels) as usize);
+    let vertex =
+        (0..blocks).fold(vertex, |vertex, _| vertex.zeros("out", (positions * channels) as usize));
     Case { name: codelet.signature().name, vertex, products: [1, positions, 1, blocks * channels] }
 }

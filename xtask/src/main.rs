@@ -1,6 +1,8 @@
 //! Development chores, run as `cargo xtask CHORE`.
 
 mod cpp;
+mod dist;
+mod kernels;
 mod project;
 mod python;
 mod validate;
@@ -26,6 +28,16 @@ enum Chore {
     /// Measures speed and memory against peers, in one run.
     Bench {
         /// Runs only the benchmarks whose names contain one of these.
+        only: Vec<String>,
+    },
+    /// The part of `bench` that times the convolution vertices. It must be built for release.
+    #[command(hide = true)]
+    Kernels,
+    /// Makes a release archive under `target/dist`, and tries it out in another folder.
+    Dist,
+    /// Drives the profile and sweep pages in headless Chromium, and checks the JSON Schema.
+    Page {
+        /// Runs only these of `small`, `resnet`, `misfit`, `sweep` and `schema`.
         only: Vec<String>,
     },
     /// Compares the statistics of two photographs with NumPy's.
@@ -56,7 +68,10 @@ fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Validate(options) => validate::run(&options),
         Chore::Vertices { dir } => validate::vertices::check(&dir),
-        Chore::Bench { only } => python::run_script("bench.py", &only),
+        Chore::Bench { only } => bench(&only),
+        Chore::Kernels => kernels::bench(),
+        Chore::Dist => dist::run(),
+        Chore::Page { only } => python::run_script("page.py", &only),
         Chore::Photographs => python::run_script("photographs.py", &[]),
         Chore::Conformance { update } => {
             python::run_script("conformance.py", update.then(|| "--update".to_owned()).as_slice())
@@ -69,4 +84,19 @@ fn main() -> ExitCode {
     outcome
         .inspect_err(|error| eprintln!("error: {error}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn bench(only: &[String]) -> Result<()> {
+    python::run_script("bench.py", only)?;
+    if only.is_empty() || only.iter().any(|part| "kernels".contains(part)) {
+        project::run(project::cargo().args([
+            "run",
+            "--quiet",
+            "--release",
+            "--package",
+            "xtask",
+            "kernels",
+        ]))?;
+    }
+    Ok(())
 }

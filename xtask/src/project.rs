@@ -13,13 +13,19 @@ pub fn target() -> PathBuf {
     std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), PathBuf::from)
 }
 
+/// Cargo, at the top of the checkout.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.current_dir(root());
+    cargo
+}
+
 /// The binary that `$IPUSIM` names, else a release build of this checkout.
 pub fn ipusim() -> Result<PathBuf> {
     if let Some(binary) = std::env::var_os("IPUSIM") {
         return Ok(binary.into());
     }
-    let cargo = std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
-    run(Command::new(cargo).current_dir(root()).args(["build", "--release", "--bin", "ipusim"]))?;
+    run(cargo().args(["build", "--release", "--bin", "ipusim"]))?;
     Ok(target().join(format!("release/ipusim{}", std::env::consts::EXE_SUFFIX)))
 }
 

@@ -91,6 +91,7 @@ impl Operation {
     }
 
     /// The result for no values of a type.
+    #[doc(hidden)]
     pub fn identity(self, dtype: DType) -> f64 {
         let (least, greatest) =
             if dtype.is_float() { (f64::NEG_INFINITY, f64::INFINITY) } else { dtype.limits() };
@@ -103,21 +104,25 @@ impl Operation {
     }
 
     /// The operation that combines partial results of this one: only the first stage squares.
+    #[doc(hidden)]
     pub fn on_partials(self) -> Self {
         if self == Self::SquareAdd { Self::Add } else { self }
     }
 
     /// Whether it is `add` or `square_add`, which use the accumulators.
+    #[doc(hidden)]
     pub fn is_sum(self) -> bool {
         matches!(self, Self::Add | Self::SquareAdd)
     }
 
     /// Whether it takes a scale, and whether it can update its output.
+    #[doc(hidden)]
     pub fn scales_and_updates(self) -> bool {
         self.is_sum() || self == Self::LogAdd
     }
 
     /// The types that it combines.
+    #[doc(hidden)]
     pub fn types(self) -> &'static [DType] {
         match self {
             Self::LogAdd => &[DType::F32, DType::F16],
@@ -127,11 +132,13 @@ impl Operation {
     }
 
     /// Whether a vertex can take `input` to `output`: the same type, or any pair of floats.
+    #[doc(hidden)]
     pub fn allows_types(self, input: DType, output: DType) -> bool {
         self.types().contains(&input) && (input == output || input.is_float() && output.is_float())
     }
 
     /// Whether the device has this kind of vertex for it.
+    #[doc(hidden)]
     pub fn has_vertex(self, kind: VertexKind, output: DType) -> bool {
         let is_extreme = matches!(self, Self::Min | Self::Max);
         match kind {

@@ -38,6 +38,7 @@ pub struct Details {
     pub span: Option<Span>,
     /// The key at fault, as a dotted path from its step, such as `reductions.1.dims`.
     /// Code that knows no file sets this, and the file's reader turns it into a span.
+    #[doc(hidden)]
     pub key: Option<String>,
 }
 
@@ -71,6 +72,7 @@ impl Diagnostic {
 
     /// Points at `span`, unless a more exact place is known already.
     #[must_use]
+    #[doc(hidden)]
     pub fn at(mut self, span: impl Into<Option<Span>>) -> Self {
         if self.span.is_none() {
             self.span = span.into();
@@ -80,6 +82,7 @@ impl Diagnostic {
 
     /// Blames `key`. A key that is blamed already is taken to lie inside it.
     #[must_use]
+    #[doc(hidden)]
     pub fn in_key(mut self, key: impl fmt::Display) -> Self {
         self.key = Some(match self.key.take() {
             Some(inner) => format!("{key}.{inner}"),
@@ -127,6 +130,7 @@ impl Diagnostics {
     }
 
     /// Records the error of `result`, if any, so that the caller can look for more.
+    #[doc(hidden)]
     pub fn keep<T>(&mut self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.push(error)).ok()
     }
@@ -137,6 +141,7 @@ impl Diagnostics {
     }
 
     /// The exit status of the gravest error: 2 for wrong input, 1 for a failure, else 0.
+    #[doc(hidden)]
     pub fn exit_status(&self) -> u8 {
         let errors = self.iter().filter(|diagnostic| diagnostic.is_error());
         errors.map(|error| error.code.exit_status()).max().unwrap_or(0)

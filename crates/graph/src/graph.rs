@@ -136,6 +136,7 @@ impl Graph {
     }
 
     /// The leading dimension that values have on the host, if the graph is replicated.
+    #[doc(hidden)]
     pub fn replica_dim(&self) -> Option<u32> {
         self.replicas
     }
@@ -206,6 +207,7 @@ impl Graph {
     }
 
     /// `name` under the names in force, as in `stats/reduce/name`. Either part may be empty.
+    #[doc(hidden)]
     pub fn label(&self, name: &str) -> String {
         let separator = if self.scope.is_empty() || name.is_empty() { "" } else { "/" };
         format!("{}{separator}{name}", self.scope)

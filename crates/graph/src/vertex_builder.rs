@@ -99,6 +99,7 @@ impl<'a> VertexBuilder<'a> {
 
     /// Sets state from words of `dtype`, as [`Element::to_word`] makes them. Vertices with equal
     /// words share them on the host.
+    #[doc(hidden)]
     pub fn words(mut self, field: impl FieldName, dtype: DType, words: &[u32]) -> Self {
         let checked = field.id(self.codelet).and_then(|id| {
             let field = &self.codelet.signature().fields[usize::from(id.0)];

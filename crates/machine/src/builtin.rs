@@ -43,6 +43,7 @@ impl Machine {
     }
 
     /// The file of a built-in machine, whose comments give the source of each number.
+    #[doc(hidden)]
     pub fn builtin_text(name: &str) -> Result<&'static str> {
         let config = CONFIGS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
         config.map(|&(_, text)| text).ok_or_else(|| unknown_name("machine", name, builtin_names()))

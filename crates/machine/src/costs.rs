@@ -6,16 +6,19 @@ use crate::{Bytes, Cycles, Machine};
 
 impl Machine {
     /// The time for one tile to send or to receive `payload`, once data flows.
+    #[doc(hidden)]
     pub fn exchange_time(&self, payload: Bytes) -> Cycles {
         Cycles(payload.0.div_ceil(self.exchange_bytes_per_cycle().0))
     }
 
     /// The time for a stream copy between one chip and the host.
+    #[doc(hidden)]
     pub fn host_time(&self, payload: Bytes) -> Cycles {
         self.host_latency_cycles() + self.cycles_in(payload.0 as f64 / self.host_bytes_per_second())
     }
 
     /// The time for one chip to send or to receive `payload` over links `hops` long.
+    #[doc(hidden)]
     pub fn link_time(&self, payload: Bytes, hops: u32) -> Cycles {
         let further_hops = f64::from(hops.saturating_sub(1));
         let latency = self.link_latency_seconds() + further_hops * self.link_hop_seconds();
@@ -23,11 +26,13 @@ impl Machine {
     }
 
     /// The links between two chips. They form a ladder: chips 2k and 2k + 1 are one rung.
+    #[doc(hidden)]
     pub fn hops(&self, from_ipu: u32, to_ipu: u32) -> u32 {
         (from_ipu / 2).abs_diff(to_ipu / 2) + u32::from(from_ipu % 2 != to_ipu % 2)
     }
 
     /// The worker cycles for these operations, issued one after another.
+    #[doc(hidden)]
     pub fn weigh(&self, counts: &Counts) -> u64 {
         let weights: [_; Operation::COUNT] = [
             (Operation::Memory, self.weight_memory()),

@@ -1,5 +1,8 @@
 //! Operations. Each is one parameter struct, which the Rust API, graph files and `ipusim ops` share.
 //!
+//! `new` takes the keys that have no default, and each other key has a method of its name.
+//! [`Op::add_to`] adds the steps to a graph, and gives the results.
+//!
 //! Invariant: an op only adds tensors, vertices and copies to a graph. It computes no value and
 //! no cycle count of its own, and knows nothing of files.
 
@@ -38,15 +41,21 @@ pub use norm::{
     NormParamGradients, NormStatistics, NormStatisticsGradients, NormWhiten, Normalise,
     SumReplicas,
 };
-pub use op::{Op, OpEntry, Results};
+pub use op::Op;
 pub use operands::{Out, Scale};
-pub use params::{Key, Kind, Param, Value};
 pub use reduce::{Accumulate, Reduce, ReduceL1, ReduceL1Grad, ReduceMany};
 pub use regroup::{regroup, regroup_into};
 pub use scaled_add::ScaledAdd;
 pub use softmax::{LogSoftmax, Softmax};
 
+#[doc(hidden)]
+pub use {
+    op::{OpEntry, Results},
+    params::{Key, Kind, Param, Value},
+};
+
 /// Every op, in order of name.
+#[doc(hidden)]
 pub fn registry() -> Vec<OpEntry> {
     let mut ops = vec![
         OpEntry::of::<AllReduce>(),

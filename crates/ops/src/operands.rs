@@ -9,6 +9,7 @@ use ipusim_vertex::DType;
 
 /// Where a result goes.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Out {
     /// Into a tensor that the op creates and lays out, with this name if one is given.
     New(Option<String>),
@@ -89,6 +90,7 @@ impl From<&str> for Out {
 
 /// A factor.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Scale {
     /// Fixed when the graph is built.
     Number(f32),

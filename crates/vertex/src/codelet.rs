@@ -83,6 +83,7 @@ impl Signature {
     /// Has a run look for outputs that the codelet leaves unwritten, and for races between its
     /// workers. It may then be run twice on the same inputs.
     #[must_use]
+    #[doc(hidden)]
     pub fn checked(self) -> Self {
         Self { is_checked: true, ..self }
     }
@@ -207,6 +208,7 @@ impl Family {
     }
 
     /// The name with its parameters, as in `Cast<from, to>`.
+    #[doc(hidden)]
     pub fn pattern(&self) -> String {
         let meanings: Vec<&str> = self.parameters.iter().map(|(meaning, _)| &**meaning).collect();
         if meanings.is_empty() {
@@ -234,6 +236,7 @@ impl Family {
     }
 
     /// The member that the parameters' examples name.
+    #[doc(hidden)]
     pub fn example(&self) -> Result<Arc<dyn Codelet>, String> {
         self.member(&self.parameters.iter().map(|(_, example)| &**example).collect::<Vec<_>>())
     }

@@ -7,6 +7,7 @@ use half::f16;
 /// The type of an element, known at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[repr(u8)]
+#[non_exhaustive]
 pub enum DType {
     /// IEEE binary32.
     F32,
@@ -104,6 +105,7 @@ impl DType {
 
     /// Whether `value` can be stored: floats round anything, other types need a whole number
     /// in their range.
+    #[doc(hidden)]
     pub fn accepts(self, value: f64) -> bool {
         let (least, greatest) = self.limits();
         self.is_float() || (value.fract() == 0.0 && (least..=greatest).contains(&value))
@@ -129,6 +131,8 @@ macro_rules! with_element {
                 type $T = $type;
                 $body
             })+
+            #[allow(unreachable_patterns, reason = "outside this crate the enum may grow")]
+            _ => unreachable!("every type is listed"),
         }
     };
 }

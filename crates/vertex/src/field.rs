@@ -159,6 +159,7 @@ impl Field {
     }
 
     /// The word that state holds when it is not given.
+    #[doc(hidden)]
     pub fn default_word(&self) -> Option<u32> {
         use crate::Element;
         let (dtype, default) = self.dtype.zip(self.default)?;

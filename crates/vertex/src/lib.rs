@@ -62,7 +62,7 @@ pub use element::{Element, Elements};
 pub use field::{Field, FieldId, Form, Role};
 pub use harness::Harness;
 pub use rounding::{F16Overflow, Rounding};
-pub use shape::{Extent, FieldRange, Shape};
+pub use shape::{Extent, Shape};
 pub use short::{
     Compute, Declared, Fields, Float, InOut, Input, Integer, Len, Number, Output, Run, Sizes,
     Worker,
@@ -76,6 +76,7 @@ pub use source::SOURCES;
 #[doc(hidden)]
 pub use {
     inspection::{Counts, Fallback, Inspection, Operation},
+    shape::FieldRange,
     short::{FieldType, declare_family, declare_field, declare_signature},
     vertex::Binder,
 };

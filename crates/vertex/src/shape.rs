@@ -40,6 +40,7 @@ pub struct Shape<'a> {
 
 impl<'a> Shape<'a> {
     /// A shape with one range for each field, into `extents` or for state into `words`.
+    #[doc(hidden)]
     pub fn new(
         fields: &'a [FieldRange],
         extents: &'a [Extent],

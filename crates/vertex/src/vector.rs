@@ -92,6 +92,7 @@ impl<'a> Vector<'a> {
     }
 
     /// Whether no element is infinite or NaN.
+    #[doc(hidden)]
     pub fn is_finite(self) -> bool {
         // Folds, unlike `all`, become vector instructions.
         match self.dtype {

@@ -37,6 +37,7 @@ impl<'a> Vertex<'a> {
     /// For `'a`, each pointer must be valid for the bytes of its run in `shape`, which must be
     /// initialised. A run that `signature` lets be written must overlap no other run, and nothing
     /// else may use it; nothing may write the others.
+    #[doc(hidden)]
     pub unsafe fn from_raw(
         signature: &'a Signature,
         shape: Shape<'a>,
@@ -55,6 +56,7 @@ impl<'a> Vertex<'a> {
     }
 
     /// Runs `codelet`: once, or once for each worker if its kind says so.
+    #[doc(hidden)]
     pub fn run(self, codelet: &dyn Codelet) -> Result<Outcome, Fault> {
         self.run_inspected(codelet, None, |_| Ok(()))
     }

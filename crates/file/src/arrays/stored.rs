@@ -79,6 +79,7 @@ impl Encoding {
             Self::Own(DType::I8) => each(bytes, values, |x| i8::from_ne_bytes(x).into()),
             Self::Own(DType::U8) => each(bytes, values, |[x]| x.into()),
             Self::Own(DType::Bool) => each(bytes, values, |[x]| (x != 0).into()),
+            Self::Own(other) => unreachable!("no format has a name for {other}"),
         }
     }
 }

@@ -49,7 +49,7 @@ fn spelling(dtype: DType) -> &'static str {
         DType::U16 => "unsigned short",
         DType::I8 => "signed char",
         DType::U8 => "unsigned char",
-        DType::Bool => "bool",
+        _ => dtype.name(),
     }
 }
 
