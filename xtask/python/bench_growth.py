@@ -24,7 +24,9 @@ def compared(name: str, ours: Command, peer: Command, goal: float, memory: bool)
         times = best(lambda: 1e3 * ipusim(*one).seconds, lambda: 1e3 * ipusim(*other).seconds)
         yield Row(name, *times, "ms", goal)
         if memory:
-            yield Row(f"{name}: memory", peak_bytes(*one) / MIB, peak_bytes(*other) / MIB, "MiB", goal)
+            yield Row(
+                f"{name}: memory", peak_bytes(*one) / MIB, peak_bytes(*other) / MIB, "MiB", goal
+            )
 
 
 def vector(length: int, **keys: object) -> Graph:
@@ -89,13 +91,17 @@ def small_graphs() -> Iterator[Row]:
     one_tile: Command = ("run", graph, ["--set=tiles_per_ipu=1"])
     for machine in ("gc200", "pod64"):
         whole: Command = ("run", graph, [f"--machine={machine}"])
-        yield from compared(f"Ten elements on a {machine} / on one tile", whole, one_tile, 1.2, False)
+        yield from compared(
+            f"Ten elements on a {machine} / on one tile", whole, one_tile, 1.2, False
+        )
 
     body = [{"op": "copy", "in": "x", "out": "y"}, increment()]
     tensors = {"x": vector(10), "y": vector(10, map={"tile": 5})}
     loop: Graph = {"tensors": tensors, "program": [{"op": "repeat", "times": 10**5, "body": body}]}
     name = "100,000 tiny supersteps on two threads / on one"
-    yield from compared(name, ("run", loop, ["--threads=2"]), ("run", loop, ["--threads=1"]), 1.1, False)
+    yield from compared(
+        name, ("run", loop, ["--threads=2"]), ("run", loop, ["--threads=1"]), 1.1, False
+    )
 
 
 BENCHMARKS = [more_steps, more_rounds, more_vertices, more_map_entries, small_graphs]

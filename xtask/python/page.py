@@ -78,14 +78,20 @@ def check_timeline(page: Page, graph: list[str], result: dict[str, Any]) -> dict
     page.mouse.move(box["x"] + box["width"] * 0.4, box["y"] + 60)
     start = time.perf_counter()
     page.mouse.wheel(0, -300)
-    page.wait_for_function("(whole) => document.getElementById('range').innerText !== whole", arg=whole)
+    page.wait_for_function(
+        "(whole) => document.getElementById('range').innerText !== whole", arg=whole
+    )
     print(f"        zooming took {1e3 * (time.perf_counter() - start):.0f} ms")
     page.mouse.down()
     page.mouse.up()
     name, kind = page.inner_text("#step-name"), page.inner_text("#step-kind")
     told = subprocess.run(command("explain", *graph, name)[:-1], capture_output=True, check=False)
     blocks = re.split(r"^(\S.*)\n", told.stdout.decode(), flags=re.MULTILINE)
-    bodies = [body for title, body in zip(blocks[1::2], blocks[2::2], strict=True) if title == f"{name} ({kind})"]
+    bodies = [
+        body
+        for title, body in zip(blocks[1::2], blocks[2::2], strict=True)
+        if title == f"{name} ({kind})"
+    ]
     shown = words(page.inner_text("#explanation"))
     page.keyboard.press("Escape")
     page.click("#zoom-all")
@@ -102,7 +108,11 @@ def check_profile(verdicts: Verdicts, name: str, graph: list[str]) -> None:
     path = (cache().parent / "pages" / f"{name}.html").resolve()
     path.parent.mkdir(exist_ok=True)
     path.unlink(missing_ok=True)
-    done = subprocess.run(command("estimate", *graph, "--per-tile", f"--report={path}"), capture_output=True, check=False)
+    done = subprocess.run(
+        command("estimate", *graph, "--per-tile", f"--report={path}"),
+        capture_output=True,
+        check=False,
+    )
     result = json.loads(done.stdout)
     cycles, memory, steps = result["cycles"], result["memory"], result["steps"]
     verdicts.hold(f"{name}: size", path.stat().st_size < MOST_BYTES, f"{path.stat().st_size:,}")
@@ -110,9 +120,12 @@ def check_profile(verdicts: Verdicts, name: str, graph: list[str]) -> None:
         fullest = 100 * memory["max_tile_bytes"] / result["machine"]["bytes_per_tile"]
         held = {
             "total": number(page, "#total-cycles") == cycles["total"],
-            "kinds": all(number(page, f"#cycles-{kind}") == cycles[kind] for kind in KINDS if cycles[kind]),
+            "kinds": all(
+                number(page, f"#cycles-{kind}") == cycles[kind] for kind in KINDS if cycles[kind]
+            ),
             "fullest tile": page.inner_text("#fullest-tile") == f"{fullest:.1f}%",
-            "a misfit is a finding": ("is over its memory" in page.inner_text("main")) != memory["fits"],
+            "a misfit is a finding": ("is over its memory" in page.inner_text("main"))
+            != memory["fits"],
             **check_timeline(page, graph, result),
         }
 
@@ -121,7 +134,10 @@ def check_profile(verdicts: Verdicts, name: str, graph: list[str]) -> None:
         box = page.locator("#memory-by-step").bounding_box()
         assert box
         page.mouse.click(box["x"] + box["width"] - 18, box["y"] + 100)
-        alive = (page.inner_text("#alive h2").removeprefix("Alive in "), number(page, "#alive-bytes"))
+        alive = (
+            page.inner_text("#alive h2").removeprefix("Alive in "),
+            number(page, "#alive-bytes"),
+        )
         held["live bytes"] = alive in [(step["name"], step["live_bytes"]) for step in steps]
         page.click("#alive tr[tabindex]")
         held["a live tensor leads to its layout"] = page.is_visible("#layout-facts")
@@ -129,7 +145,9 @@ def check_profile(verdicts: Verdicts, name: str, graph: list[str]) -> None:
         page.click("#tab-steps")
         column = "#tree tbody td:nth-child(3)"
         tops = [int(text.replace(",", "")) for text in page.locator(column).all_inner_texts()]
-        held["the tree adds up, in order"] = sum(tops) == cycles["total"] and tops == sorted(tops)[::-1]
+        held["the tree adds up, in order"] = (
+            sum(tops) == cycles["total"] and tops == sorted(tops)[::-1]
+        )
         page.click("#sort-cycles")
         held["it sorts the other way"] = page.locator(column).first.inner_text() == f"{tops[-1]:,}"
         page.click("#sort-cycles")
@@ -166,7 +184,9 @@ def misfit(verdicts: Verdicts) -> None:
     graph = {
         "version": 1,
         "tensors": {HOSTILE: {"type": "f32", "shape": [200_000], "map": {"tile": 3}}},
-        "program": [{"op": "repeat", "times": 400, "body": [step, {"op": "stream_out", "in": "y"}]}],
+        "program": [
+            {"op": "repeat", "times": 400, "body": [step, {"op": "stream_out", "in": "y"}]}
+        ],
     }
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "g.json").write_text(json.dumps(graph))
@@ -177,7 +197,9 @@ def sweep(verdicts: Verdicts) -> None:
     path = (cache().parent / "pages/sweep.html").resolve()
     path.parent.mkdir(exist_ok=True)
     keys = ["--vary=machine=gc2,gc200", "--vary=tiles_per_ipu=0,4,16,64,256,1024"]
-    points = ipusim("sweep", "examples/norm_statistics.toml", *keys, f"--report={path}").result["points"]
+    points = ipusim("sweep", "examples/norm_statistics.toml", *keys, f"--report={path}").result[
+        "points"
+    ]
     with opened(path, verdicts, "sweep") as page:
         settle(page)
         page.screenshot(path=path.with_suffix(".png"))

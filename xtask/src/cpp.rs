@@ -9,8 +9,8 @@ pub fn check() -> Result<()> {
     for (compiler, more) in [("g++", &[][..]), ("clang++", &["--include-ignored"])] {
         project::run(Command::new(compiler).arg("--version"))
             .map_err(|error| format!("{error}; on Debian, `apt install clang g++`"))?;
-        let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-        cargo.current_dir(project::root()).env("CXX", compiler);
+        let mut cargo = project::cargo();
+        cargo.env("CXX", compiler);
         // With `--workspace` the features are those of the other tests, so nothing is rebuilt.
         project::run(cargo.args(["test", "--workspace", "--test", "codelets", "--"]).args(more))?;
     }

@@ -110,7 +110,7 @@ function timelineView() {
     const part = between(view.from, view.to);
     for (const { step, rounds, begin, end } of part) {
       const [from, to] = extent(begin, end);
-      if (!step) gap(`${counted(rounds, "more round")} like the last`, [from, to]);
+      if (!step) gap(`${counted(rounds, "more round")} like the last: click to see one`, [from, to]);
       else fill(pen, colours[step.kind], from, STRIP.top, to - from - (to - from > 6 ? 1 : 0), STRIP.height);
       if (step) caption(step.name, [from, to], STRIP.top + STRIP.height / 2, "#fff");
     }
@@ -169,6 +169,15 @@ function timelineView() {
   const zoom = (factor, at = (view.from + view.to) / 2) => showCycles(at - (at - view.from) * factor, (view.to - view.from) * factor);
   const zoomTiles = (factor, at) => showTiles(at - (at - view.first) * factor, (view.end - view.first) * factor + Math.sign(factor - 1) / 2);
 
+  /** Zooms to the round that a block of further rounds repeats, and gives its dearest step. */
+  function showLastRound(block) {
+    const length = (block.end - block.begin) / block.rounds;
+    const before = moments.slice(0, moments.indexOf(block)).filter(({ step }) => step);
+    const round = before.filter(({ end }) => end > block.begin - length).map(({ step }) => step);
+    showCycles(block.begin - length, 1.1 * length);
+    return round.toSorted((a, b) => b.cycles - a.cycles)[0] ?? before.at(-1).step;
+  }
+
   let drag = null;
   const canvas = drawing({ id: "timeline", tabIndex: 0 }, paint, describe);
   canvas.addEventListener("wheel", (event) => {
@@ -190,9 +199,9 @@ function timelineView() {
     showTiles(drag.first - (down / height) * (drag.end - drag.first), drag.end - drag.first);
   };
   canvas.onpointerup = (event) => {
-    const step = drag && !drag.hasMoved && hit(event.offsetX, event.offsetY)?.moment.step;
+    const moment = drag && !drag.hasMoved && hit(event.offsetX, event.offsetY)?.moment;
     drag = null;
-    if (step) selectStep(step.index);
+    if (moment) selectStep((moment.step ?? showLastRound(moment)).index);
   };
   canvas.onkeydown = (event) => {
     const span = view.to - view.from;
