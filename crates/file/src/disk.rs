@@ -25,6 +25,14 @@ pub fn abandon_files<T>(end: impl FnOnce() -> T) -> T {
     end()
 }
 
+/// As [`abandon_files`], for a process that is ending and can neither wait nor allocate.
+pub fn abandon_files_at_once() {
+    if let Ok(paths) = STAGED.try_lock() {
+        paths.iter().for_each(|path| drop(std::fs::remove_file(path)));
+        std::mem::forget(paths);
+    }
+}
+
 /// The error for an `action` on a file that failed.
 pub fn cannot(action: &str, path: &Path, error: impl std::fmt::Display) -> Diagnostic {
     let reason = error.to_string();

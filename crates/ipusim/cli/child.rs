@@ -6,7 +6,7 @@
 use std::env;
 use std::process::Command;
 
-use ipusim_diagnostic::{Diagnostic, diagnostic};
+use ipusim_diagnostic::{Code, Diagnostic, diagnostic};
 
 use super::args::OwnCodelets;
 use super::console::{Console, Finished};
@@ -23,6 +23,7 @@ pub fn isolate(
 ) -> Finished {
     let refused = |error| diagnostic!(Io, "cannot start a process for the codelets: {error}");
     if env::var_os(IS_CHILD).is_some() {
+        super::allocator::end_when_exhausted(console, ENDED_ITSELF + Code::Limit.exit_status());
         let report = move |error: Diagnostic| ENDED_ITSELF + console.fail(&error.into());
         let ready = ipusim_sentry::divert_stdout()
             .map(Console::keep_results_for)

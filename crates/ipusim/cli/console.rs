@@ -78,6 +78,25 @@ impl Console {
         }
     }
 
+    /// As [`Console::fail`], when the host has refused `bytes` and nothing more can be allocated.
+    pub fn report_exhaustion(self, bytes: usize) {
+        let message = format_args!("the host has no room for {bytes} more bytes");
+        let help = "allow the process more memory; `estimate` needs far less than `run`";
+        let version = json::VERSION;
+        let result = |stream: &mut dyn Write| {
+            let error = format_args!(
+                r#""severity": "error", "code": "limit", "message": "{message}", "help": "{help}""#
+            );
+            writeln!(stream, r#"{{"version": {version}, "diagnostics": [{{{error}}}]}}"#)
+        };
+        // Nobody is left to tell if this fails.
+        let _ = match (self.json, RESULTS.get()) {
+            (false, _) => writeln!(io::stderr(), "error[limit]: {message}\n  = help: {help}"),
+            (true, Some(mut file)) => result(&mut file),
+            (true, None) => result(&mut io::stdout()),
+        };
+    }
+
     /// Reports errors in place of a result, and gives their exit status.
     pub fn fail(self, errors: &Diagnostics) -> u8 {
         self.diagnostics(errors);

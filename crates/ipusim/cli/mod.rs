@@ -1,5 +1,6 @@
 //! From the arguments to an exit status.
 
+mod allocator;
 mod args;
 mod child;
 mod codelets;
@@ -40,6 +41,7 @@ pub fn main() -> u8 {
 }
 
 fn perform(command: &Command, console: Console) -> Finished {
+    allocator::end_when_exhausted(console, Code::Limit.exit_status());
     #[cfg(unix)]
     interrupts::watch();
     match command {

@@ -11,9 +11,12 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use crate::boxes::{Boxes, contains};
 use crate::digits::{Digits, PerAxis};
 use crate::tree::Tree;
-use crate::{Piece, TileId};
+use crate::{Piece, TileId, spend};
 
 pub use paint::LayoutError;
+
+/// A run of a layout takes about as much time and memory as so many pieces.
+const PIECES_PER_RUN: u64 = 8;
 
 /// A map from each row-major index of a tensor to a tile and a *slot*: its offset, in elements,
 /// in the tensor's block of memory on that tile. It is a set of boxes, each affine.
@@ -37,9 +40,11 @@ pub struct Layout {
 impl Layout {
     /// Consecutive runs of the tensor, of the given lengths, each after what its tile has already.
     pub fn from_runs(runs: impl IntoIterator<Item = (TileId, u64)>) -> Self {
+        let runs = runs.into_iter();
+        spend(runs.size_hint().0 as u64 * PIECES_PER_RUN);
         let (mut boxes, mut homes, mut strides) = (Boxes::empty(1, 0), Vec::new(), Vec::new());
         let (mut next, mut used) = (0, FxHashMap::<TileId, u64>::default());
-        for (tile, len) in runs.into_iter().filter(|&(_, len)| len > 0) {
+        for (tile, len) in runs.filter(|&(_, len)| len > 0) {
             let (used, stride) = (used.entry(tile).or_default(), i64::from(len > 1));
             boxes.push(std::slice::from_ref(&(next..next + len as i64)));
             homes.push((tile, *used as i64 - next * stride));

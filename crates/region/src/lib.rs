@@ -9,6 +9,7 @@
 mod boxes;
 mod cover;
 mod digits;
+mod effort;
 mod layout;
 mod nest;
 mod renaming;
@@ -19,6 +20,7 @@ mod view;
 use std::fmt;
 
 pub use cover::{first_overlap, first_uncovered};
+pub use effort::{bounded, spend};
 pub use layout::{Layout, LayoutError};
 pub use nest::{Dim, Nest, Pattern, Piece};
 pub use renaming::Renaming;

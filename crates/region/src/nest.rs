@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use crate::spend;
+
 /// The loops that a nest holds without the heap. With more, moving a [`Piece`] would take a call.
 const INLINE_DIMS: usize = 4;
 
@@ -189,6 +191,7 @@ impl<const T: usize> Nest<T> {
                 at = std::array::from_fn(|track| at[track] + outer.step[track]);
             }
         }
+        spend(self.count() as u64);
         walk(self.base, &self.dims, visit);
     }
 
@@ -327,6 +330,7 @@ impl<const T: usize> Nest<T> {
     }
 
     fn narrow(&mut self, dim: usize, range: Range<i64>) {
+        spend(1);
         let step = self.dims[dim].step;
         self.base = std::array::from_fn(|track| self.base[track] + range.start * step[track]);
         match range.end - range.start {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::boxes::{Boxes, intersects};
 use crate::digits::PerAxis;
+use crate::spend;
 
 const LEAF_BOXES: usize = 4;
 
@@ -42,6 +43,7 @@ impl Tree {
             return;
         }
         if order.len() <= LEAF_BOXES {
+            spend(1);
             let indices = order.iter().map(|&index| index as usize);
             return indices.filter(|&index| intersects(boxes.get(index), query)).for_each(visit);
         }

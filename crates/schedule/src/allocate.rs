@@ -1,6 +1,9 @@
 //! An address for every block, such that blocks that are alive together do not overlap.
 
+mod gaps;
+
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use ipusim_machine::Bytes;
 use ipusim_region::TileId;
@@ -9,7 +12,12 @@ use rayon::prelude::*;
 use crate::liveness::{Life, Time};
 use crate::memory::Census;
 use crate::{BufferId, PerTile, Place};
+use gaps::Gaps;
 
+/// With more blocks than this alive on a tile, an index of the gaps is quicker than a scan.
+const MOST_BLOCKS_SCANNED: usize = 256;
+/// A block that dies and lives again costs the index as much as so many cost the scan.
+const COST_OF_RETURNING: usize = 16;
 /// The search that is tried on a tile which does not fit is quadratic.
 const MOST_BLOCKS_SEARCHED: usize = 4096;
 
@@ -135,34 +143,87 @@ fn best_fit(taken: impl Iterator<Item = Block>, size: Bytes, align: Bytes) -> By
     best.map_or(free, |(_, start)| start)
 }
 
-/// A linear scan over blocks in order of birth. Gives the highest address.
+/// Gives each block, in order of birth, the tightest gap. Gives the highest address.
 fn place_in_time_order(blocks: &mut [Block], lives: &[Life], align: Bytes) -> Bytes {
     let life = |block: &Block| &lives[block.buffer.index()];
-    // Blocks that will never be freed, or are born with nothing freed yet, need no search.
+    // Blocks that will never be freed need no search.
     let end_of_run = blocks.iter().map(|block| last(life(block))).max().unwrap_or(0);
-    let (mut floor, mut stacked, mut top) = (Bytes::ZERO, Bytes::ZERO, Bytes::ZERO);
-    let mut open: Vec<Block> = Vec::new();
-    for block in blocks {
-        let (own, now) = (life(block), first(life(block)));
-        if now == 0 {
-            block.address = stacked;
-            stacked = (stacked + block.size).round_up(align);
-            if open.is_empty() && own[..] == [0..=end_of_run] {
-                floor = stacked;
-            } else {
-                open.push(*block);
-            }
-        } else {
-            open.retain(|other| last(life(other)) >= now);
-            let in_the_way = open.iter().filter(|other| meet(life(other), own));
-            let above_floor =
-                in_the_way.map(|other| Block { address: other.address - floor, ..*other });
-            block.address = floor + best_fit(above_floor, block.size, align);
-            open.insert(open.partition_point(|other| other.address <= block.address), *block);
-        }
-        top = top.max(block.address + block.size);
+    let lasting = blocks.iter().take_while(|block| life(block)[..] == [0..=end_of_run]).count();
+    let (lasting, passing) = blocks.split_at_mut(lasting);
+    let floor = stack(lasting, align);
+    let most = most_scanned(passing, lives);
+    if place_by_scan(passing, lives, align, most).is_none() {
+        place_by_index(passing, lives, align);
     }
-    top
+    passing.iter_mut().for_each(|block| block.address += floor);
+    blocks.iter().map(|block| block.address + block.size).max().unwrap_or_default()
+}
+
+/// Puts blocks one above another, and gives the next free address.
+fn stack(blocks: &mut [Block], align: Bytes) -> Bytes {
+    blocks.iter_mut().fold(Bytes::ZERO, |free, block| {
+        block.address = free;
+        (free + block.size).round_up(align)
+    })
+}
+
+/// The most open blocks that are worth scanning. Only a scan can place an empty block.
+fn most_scanned(blocks: &[Block], lives: &[Life]) -> usize {
+    if blocks.len() <= MOST_BLOCKS_SCANNED || blocks.iter().any(|block| block.size == Bytes::ZERO) {
+        return usize::MAX;
+    }
+    let returning = blocks.iter().filter(|block| lives[block.buffer.index()].len() > 1);
+    MOST_BLOCKS_SCANNED.max(returning.count() * COST_OF_RETURNING)
+}
+
+/// Looks at every open block for each new one. Gives up, with `None`, if more than `most` are open.
+fn place_by_scan(blocks: &mut [Block], lives: &[Life], align: Bytes, most: usize) -> Option<()> {
+    let life = |block: &Block| &lives[block.buffer.index()];
+    let initial = blocks.partition_point(|block| first(life(block)) == 0);
+    let (initial, later) = blocks.split_at_mut(initial);
+    stack(initial, align);
+    let mut open = initial.to_vec();
+    for block in later {
+        let (own, now) = (life(block), first(life(block)));
+        open.retain(|other| last(life(other)) >= now);
+        if open.len() > most {
+            return None;
+        }
+        let in_the_way = open.iter().filter(|other| meet(life(other), own));
+        block.address = best_fit(in_the_way.copied(), block.size, align);
+        open.insert(open.partition_point(|other| other.address <= block.address), *block);
+    }
+    Some(())
+}
+
+/// Gives the addresses of [`place_by_scan`], looking only at the blocks that die and live again.
+fn place_by_index(blocks: &mut [Block], lives: &[Life], align: Bytes) {
+    let life = |block: &Block| &lives[block.buffer.index()];
+    let span = |block: &Block| block.address..(block.address + block.size).round_up(align);
+    let (mut gaps, mut deaths) = (Gaps::all_free(), BinaryHeap::new());
+    let (mut returning, mut borrowed) = (Vec::<Block>::new(), Vec::new());
+    for index in 0..blocks.len() {
+        let own = life(&blocks[index]);
+        while let Some(&Reverse((time, dead))) = deaths.peek()
+            && time < first(own)
+        {
+            deaths.pop();
+            gaps.free(span(&blocks[dead]));
+        }
+        returning.retain(|other| last(life(other)) >= first(own));
+        for other in returning.iter().filter(|other| meet(life(other), own)) {
+            gaps.take(span(other), |part| borrowed.push(part));
+        }
+        let block = &mut blocks[index];
+        block.address = gaps.tightest(block.size);
+        borrowed.drain(..).for_each(|part| gaps.free(part));
+        if own.len() == 1 {
+            gaps.take(span(block), drop);
+            deaths.push(Reverse((last(own), index)));
+        } else {
+            returning.push(*block);
+        }
+    }
 }
 
 /// Slower, but leaves fewer gaps. Gives the highest address.
@@ -177,4 +238,38 @@ fn place_largest_first(blocks: &mut [Block], lives: &[Life], align: Bytes) -> By
         placed.insert(placed.partition_point(|other| other.address <= block.address), *block);
     }
     blocks.iter().map(|block| block.address + block.size).max().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_index_gives_the_addresses_of_the_scan() {
+        let mut state = 1u64;
+        let mut below = |bound: u32| {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (state >> 33) as u32 % bound
+        };
+        for _ in 0..300 {
+            let mut lives = Vec::from_iter((0..80).map(|_| {
+                let (mut life, mut start) = (Life::new(), below(60).saturating_sub(10));
+                while life.is_empty() || below(4) == 0 {
+                    life.push(start..=start + below(20));
+                    start = last(&life) + 1 + below(20);
+                }
+                life
+            }));
+            lives.sort_by_key(first);
+            let mut scanned = Vec::from_iter((0..80).map(|id| Block {
+                buffer: BufferId(id),
+                size: Bytes(1 + u64::from(below(60))),
+                address: Bytes::ZERO,
+            }));
+            let mut indexed = scanned.clone();
+            place_by_scan(&mut scanned, &lives, Bytes(8), usize::MAX).unwrap();
+            place_by_index(&mut indexed, &lives, Bytes(8));
+            assert!(scanned.iter().zip(&indexed).all(|(a, b)| a.address == b.address), "{lives:?}");
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipusim_diagnostic::{Diagnostic, Diagnostics, diagnostic};
 use ipusim_graph::Graph;
-use ipusim_region::{Pattern, TensorId, first_uncovered};
+use ipusim_region::{Pattern, TensorId, bounded, first_uncovered};
 use rangemap::RangeSet;
 
 use crate::access::{describe_element, describe_vertex};
@@ -95,6 +95,8 @@ struct Walk<'a> {
     walked_again: u64,
     watched: BTreeSet<TensorId>,
     errors: BTreeMap<TensorId, (SiteId, Diagnostic)>,
+    /// The limit that ended the walk.
+    over: Option<Diagnostic>,
 }
 
 /// Reports each tensor's first bad read, and gives the tensors to watch. In a schedule for replay,
@@ -121,12 +123,13 @@ pub(crate) fn check(
         walked_again: 0,
         watched: BTreeSet::new(),
         errors: BTreeMap::new(),
+        over: None,
     };
     walk.block(tree.main());
-    let Walk { watched, errors, .. } = walk;
+    let Walk { watched, errors, over, .. } = walk;
     let mut errors = Vec::from_iter(errors.into_values());
     errors.sort_by_key(|&(site, _)| site);
-    diagnostics.extend(errors.into_iter().map(|(_, error)| error));
+    diagnostics.extend(errors.into_iter().map(|(_, error)| error).chain(over));
 
     for ((task, _), work) in tree.tasks().iter().zip(works).filter(|_| for_replay) {
         if work.footprints.keys().any(|tensor| watched.contains(tensor)) {
@@ -194,6 +197,13 @@ impl Walk<'_> {
     }
 
     fn site(&mut self, site: SiteId) {
+        if self.over.is_none() {
+            let over = bounded(|| self.follow(site)).err();
+            self.over = over.map(|error| error.at(self.tree.site(site).origin.clone()));
+        }
+    }
+
+    fn follow(&mut self, site: SiteId) {
         let (task, work) = (self.tree.task(site), &self.works[self.tree.site(site).task_index()]);
         let undefines = matches!(task, Task::WriteUndef(_));
         for (&tensor, footprint) in &work.footprints {

@@ -30,10 +30,10 @@ mod timing;
 mod tree;
 mod work;
 
-use ipusim_diagnostic::{Diagnostic, Diagnostics, Result};
+use ipusim_diagnostic::{Diagnostic, Diagnostics, Result, diagnostic};
 use ipusim_graph::{ComputeSet, Graph};
 use ipusim_machine::Bytes;
-use ipusim_region::{TensorId, TileId};
+use ipusim_region::{TensorId, TileId, bounded};
 
 pub use access::{Access, Use, describe_vertex};
 pub use allocate::Allocation;
@@ -49,6 +49,9 @@ pub use profile::{ByKind, CycleSource, Estimator, Memory, StepKind, StepTiming, 
 pub use timing::Decisions;
 pub use tree::{Block, Node, Site, SiteId, Task, Tree};
 pub use work::{BufferId, Operand, Work};
+
+/// The most tiles whose figures are listed: more than the largest pod has.
+const MAX_TILES_LISTED: u32 = 1 << 21;
 
 /// The codelet of the copies that a schedule adds.
 #[derive(Clone, Copy, Debug)]
@@ -97,12 +100,18 @@ impl Schedule {
     /// Schedules `graph`. A tile over its memory is no error yet: see [`Schedule::out_of_memory`].
     /// On failure the graph's warnings come with the errors.
     pub fn new(mut graph: Graph, options: Options) -> Result<Self, Diagnostics> {
-        graph.settle_all();
+        let settled = settle_all(&mut graph);
         let mut diagnostics = graph.warnings().clone();
+        let Some(()) = diagnostics.keep(settled) else { return Err(diagnostics) };
+        if options.per_tile && graph.num_tiles() > MAX_TILES_LISTED {
+            diagnostics.push(too_many_figures(format_args!("{MAX_TILES_LISTED} tiles")));
+            return Err(diagnostics);
+        }
         let Some(tree) = diagnostics.keep(Tree::new(&graph)) else { return Err(diagnostics) };
 
         let context = lower::Context::new(&graph, &tree, options);
-        let mut works = context.lower_all(&mut diagnostics);
+        let works = context.lower_all(&mut diagnostics);
+        let Some(mut works) = diagnostics.keep(works) else { return Err(diagnostics) };
 
         let watched =
             defined::check(&graph, &tree, &mut works, options.for_replay, &mut diagnostics);
@@ -202,6 +211,22 @@ impl Schedule {
     pub fn uninitialised_read(&self, site: SiteId, access: &Access, serial: u64) -> Diagnostic {
         defined::uninitialised_read(&self.graph, &self.tree, site, access, serial)
     }
+}
+
+/// Maps linearly whatever is unmapped.
+fn settle_all(graph: &mut Graph) -> Result<()> {
+    for id in (0..graph.tensors().len() as u32).map(TensorId) {
+        if graph.def(id).layout().is_none() {
+            let settled = bounded(|| graph.settle(&graph.whole(id)));
+            settled.map_err(|error| error.at(graph.def(id).origin.clone()))?;
+        }
+    }
+    Ok(())
+}
+
+fn too_many_figures(limit: std::fmt::Arguments) -> Diagnostic {
+    diagnostic!(Limit, "the figures of each tile are given for at most {limit}")
+        .with_help("`run` and `estimate` need none without `--per-tile`, `--report` and `--trace`")
 }
 
 /// Something for each of a few tiles, in order of tile.

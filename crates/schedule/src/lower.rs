@@ -9,12 +9,12 @@ mod twin;
 pub(crate) mod workers;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use ipusim_diagnostic::Diagnostics;
+use ipusim_diagnostic::{Diagnostics, Result, diagnostic};
 use ipusim_graph::{Graph, Tensor};
 use ipusim_machine::{Bytes, Cycles};
-use ipusim_region::TileId;
+use ipusim_region::{TileId, bounded};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -23,6 +23,8 @@ use crate::{BufferId, Explanation, Options, PerTile, Site, StepKind, Task, Tree,
 
 /// Blocks start on whole vectors at the least.
 const LEAST_ALIGN: Bytes = Bytes(8);
+/// The graph knows only the least vertices of a recipe. This bounds those that are really made.
+const MAX_VERTICES_MADE: usize = 4 * ipusim_graph::MAX_VERTICES;
 
 /// What lowering any task needs.
 pub(crate) struct Context<'a> {
@@ -31,6 +33,7 @@ pub(crate) struct Context<'a> {
     options: Options<'a>,
     /// Every block starts at a multiple of this, so an offset into one tells its alignment.
     pub align: Bytes,
+    vertices_made: AtomicUsize,
 }
 
 /// One task on its way to being a [`Work`].
@@ -43,6 +46,7 @@ struct Lowering<'a> {
     constants: Space,
     resident: FxHashMap<TileId, Resident>,
     work: Work,
+    vertices_made: usize,
     diagnostics: Diagnostics,
     /// When explaining, one for each phase to come, with the tile to look at. Otherwise none.
     notes: Vec<Explanation>,
@@ -84,11 +88,11 @@ impl<'a> Context<'a> {
         let align = fields
             .map(|field| Bytes(field.align.next_power_of_two().into()))
             .fold(least, Bytes::max);
-        Self { graph, tree, options, align }
+        Self { graph, tree, options, align, vertices_made: AtomicUsize::new(0) }
     }
 
-    /// The work of each task.
-    pub fn lower_all(&self, diagnostics: &mut Diagnostics) -> Vec<Work> {
+    /// The work of each task, unless a limit is passed.
+    pub fn lower_all(&self, diagnostics: &mut Diagnostics) -> Result<Vec<Work>> {
         let count = self.tree.tasks().len();
         // A twin comes in the wave after its original.
         let (mut waves, mut wave_of) = (Vec::<Vec<usize>>::new(), Vec::with_capacity(count));
@@ -101,14 +105,24 @@ impl<'a> Context<'a> {
         let mut lowered = Vec::<(Work, Diagnostics)>::new();
         lowered.resize_with(count, Default::default);
         let done = AtomicU64::new(0);
+        // Only later tasks are skipped, so the same one is blamed with any number of threads.
+        let first_over = AtomicUsize::new(usize::MAX);
+        let has_too_many = || self.vertices_made.load(Ordering::Relaxed) > MAX_VERTICES_MADE;
         for wave in waves {
             let found = wave.par_iter().with_max_len(1).map(|&task| {
                 let found = match self.tree.twins.get(&task) {
+                    _ if task > first_over.load(Ordering::Relaxed) || has_too_many() => {
+                        Default::default()
+                    }
                     Some((original, renaming)) if lowered[*original].1.is_empty() => {
                         let work = &lowered[*original].0;
                         (self.twin_of(work, [*original, task], renaming), Diagnostics::default())
                     }
-                    _ => self.lower(task),
+                    _ => bounded(|| self.lower(task)).unwrap_or_else(|error| {
+                        first_over.fetch_min(task, Ordering::Relaxed);
+                        let site = self.tree.site(self.tree.tasks()[task].1);
+                        (Work::default(), error.at(site.origin.clone()).into())
+                    }),
                 };
                 (self.options.progress)(done.fetch_add(1, Ordering::Relaxed) + 1, count as u64);
                 found
@@ -116,7 +130,16 @@ impl<'a> Context<'a> {
             let found: Vec<_> = found.collect();
             wave.into_iter().zip(found).for_each(|(task, found)| lowered[task] = found);
         }
-        lowered.into_iter().map(|(work, found)| (diagnostics.extend(found), work).1).collect()
+        if has_too_many() {
+            return Err(diagnostic!(
+                Limit,
+                "the steps have more than {MAX_VERTICES_MADE} vertices"
+            ));
+        }
+        if let Some((_, over)) = lowered.get(first_over.into_inner()) {
+            return Err(over[0].clone());
+        }
+        Ok(lowered.into_iter().map(|(work, found)| (diagnostics.extend(found), work).1).collect())
     }
 
     /// Explains each phase of a task, on the tile that is given for it.
@@ -130,6 +153,7 @@ impl<'a> Context<'a> {
 
     fn lower(&self, task: usize) -> (Work, Diagnostics) {
         let lowering = self.lowered(task, Vec::new());
+        self.vertices_made.fetch_add(lowering.vertices_made, Ordering::Relaxed);
         let work = Work {
             scratch: by_tile(lowering.scratch.used),
             constant_space: by_tile(lowering.constants.used),
@@ -151,6 +175,7 @@ impl<'a> Context<'a> {
             constants,
             resident: FxHashMap::default(),
             work: Work::default(),
+            vertices_made: 0,
             diagnostics: Diagnostics::default(),
             notes,
         };
@@ -177,7 +202,10 @@ impl Lowering<'_> {
         match task {
             Task::Execute(set) => {
                 match self.graph.make_compute_set(*set, self.options.for_replay) {
-                    Ok(set) => self.execute(&set),
+                    Ok(set) => {
+                        self.vertices_made = set.vertices().len();
+                        self.execute(&set);
+                    }
                     Err(error) => self.diagnostics.push(error),
                 }
             }

@@ -14,6 +14,8 @@ use crate::{Block, ByKind, Node, Schedule, SiteId, StepKind, StepTiming, Timing}
 
 /// A loop is walked twice whatever its rounds, so nesting doubles the walk; this bounds it.
 const MAX_SITES_WALKED: u64 = 64_000_000;
+/// With per-tile figures, each row has one for every tile.
+const MAX_TILE_FIGURES: u64 = 1 << 28;
 /// A loop with no sync and no loop inside is simply walked if it has no more rounds than this.
 const ROUNDS_WALKED: u64 = 64;
 
@@ -91,6 +93,9 @@ impl Schedule {
         walk.block(self.tree.main())?;
 
         let tiles = self.graph.num_tiles();
+        if self.per_tile && walk.ledger.len() as u64 * u64::from(tiles) > MAX_TILE_FIGURES {
+            return Err(crate::too_many_figures(format_args!("{MAX_TILE_FIGURES} tiles × steps")));
+        }
         let start = self.graph.machine().run_start_cycles();
         let start_phase = Phase::new(StepKind::Sync, "", Load::All(start));
         let mut steps = vec![self.row("start", &start_phase, 1, start)];

@@ -45,7 +45,8 @@ impl TensorFile {
         let mut file = File::open(path).map_err(io)?;
         let mut start = Vec::new();
         (&mut file).take(9).read_to_end(&mut start).map_err(io)?;
-        let len = file.seek(SeekFrom::End(0)).map_err(io)?;
+        let len = file.seek(SeekFrom::End(0));
+        let len = len.map_err(|error| io(error).with_help("a tensor file cannot be a pipe"))?;
         file.rewind().map_err(io)?;
         let (names, format) = match &start[..] {
             start if start.starts_with(npy::MAGIC) => (Vec::new(), Format::Npy(file)),

@@ -37,7 +37,11 @@ pub(super) fn open<'a>(
     }
     let Some(encoding) = Encoding::all().find(|&encoding| type_code(encoding) == code) else {
         let error = diagnostic!(BadType, "{label} has the NumPy type `{}`", excerpt(descr));
-        return Err(error.with_help("save floats, integers or booleans"));
+        // A type from outside NumPy, such as bfloat16, is saved as so many bytes of no type.
+        return Err(error.with_help(match code {
+            "V2" => "a .npy file cannot say bfloat16: save it as float32, or use safetensors",
+            _ => "save floats of up to 64 bits, integers or booleans",
+        }));
     };
     let header = Header {
         encoding,

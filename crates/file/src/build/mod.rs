@@ -54,6 +54,8 @@ struct Builder<'a> {
     init_files: Vec<(&'a str, &'a Node)>,
     /// The bodies and calls round the step being read.
     depth: u32,
+    /// Whether something was cut off at a limit, which leaves the graph unfit to add to.
+    is_cut_off: bool,
 }
 
 pub(crate) fn build(
@@ -135,6 +137,7 @@ fn build_graph(
         programs: unused(programs),
         init_files: Vec::new(),
         depth: 0,
+        is_cut_off: false,
     };
     builder.declare_tensors(tensors);
     match root.get("program") {
@@ -174,12 +177,19 @@ impl<'a> Builder<'a> {
         mut read: impl FnMut(&mut Self, T) -> Read<()>,
     ) {
         for item in items {
-            if self.errors.len() >= MAX_ERRORS {
+            if self.errors.len() >= MAX_ERRORS || self.is_cut_off {
                 return;
             }
             let result = read(self, item);
             self.errors.extend(result.err().unwrap_or_default());
         }
+    }
+
+    /// Reads `node`, unless that takes too many pieces.
+    fn bounded(&mut self, node: &Node, read: impl FnOnce(&mut Self) -> Read<()>) -> Read<()> {
+        let outcome = ipusim_region::bounded(|| read(self));
+        self.is_cut_off |= outcome.is_err();
+        node.check(outcome)?
     }
 
     fn add_output(&mut self, node: &Node) -> Read<()> {
@@ -195,12 +205,16 @@ impl<'a> Builder<'a> {
     }
 
     fn check_unused(&mut self, programs: &'a [Entry], compute_sets: &'a [Entry]) {
-        if self.programs.values().any(|program| matches!(program, Lazy::Unused(_))) {
+        if !self.is_cut_off
+            && self.programs.values().any(|program| matches!(program, Lazy::Unused(_)))
+        {
             // A program that never runs must not choose a layout.
             self.graph.settle_all();
         }
         self.each(programs, |this, entry| this.program(&entry.key, &entry.value).map(drop));
-        self.each(compute_sets, |this, entry| this.compute_set(&entry.key, &entry.value).map(drop));
+        self.each(compute_sets, |this, entry| {
+            this.bounded(&entry.value, |this| this.compute_set(&entry.key, &entry.value).map(drop))
+        });
     }
 }
 

@@ -22,7 +22,7 @@ pub(super) struct Step<'a, 'k> {
 impl<'a> Builder<'a> {
     pub(super) fn add_steps(&mut self, list: &'a Node) {
         self.each(list.items(), |this, node| {
-            this.add_step(node).inspect_err(|_| this.abandon(node))
+            this.bounded(node, |this| this.add_step(node)).inspect_err(|_| this.abandon(node))
         });
     }
 

@@ -20,7 +20,7 @@ impl<'a> Builder<'a> {
     /// All are made before any is mapped, since a mapping may name a later one.
     pub(super) fn declare_tensors(&mut self, entries: &'a [Entry]) {
         self.each(entries, Self::declare);
-        self.each(entries, Self::describe);
+        self.each(entries, |this, entry| this.bounded(&entry.value, |this| this.describe(entry)));
     }
 
     fn declare(&mut self, entry: &Entry) -> Read<()> {

@@ -11,7 +11,7 @@ use std::time::Instant;
 use ipusim_diagnostic::{Code, Result, diagnostic};
 use ipusim_graph::{Graph, Map, Tensor};
 use ipusim_ops::{self as ops, Op as _, Out};
-use ipusim_region::TensorId;
+use ipusim_region::{TensorId, bounded};
 use rustc_hash::FxHashMap;
 
 use crate::model::about;
@@ -80,14 +80,14 @@ struct Emitter<'a, 'n> {
 
 impl<'n> Emitter<'_, 'n> {
     fn node(&mut self, node: Value<'n>) -> Result<()> {
+        let blame = |error| about(format_args!("node `{}`", node.label), error);
         let made = if is_folded(node) || matches!(node.op, Op::Input(_) | Op::Weight(_)) {
             let blame = |error| about(format_args!("`{}`", node.title()), error);
             (self.variable(node).map_err(blame)?, 0)
         } else {
-            self.computed(node)
-                .map_err(|error| about(format_args!("node `{}`", node.label), error))?
+            bounded(|| self.computed(node)).flatten().map_err(blame)?
         };
-        for stored in self.graph.stored_under(&made.0) {
+        for stored in bounded(|| self.graph.stored_under(&made.0)).map_err(blame)? {
             let until = self.busy_until.entry(stored).or_default();
             *until = self.fates[node.id].last_read.max(*until);
         }

@@ -39,6 +39,7 @@ impl Patch {
                 diagnostic!(Limit, "one tile's share has more than 2^24 rows or 2^31 positions");
             return Err(error.with_help("use more tiles, or smaller operands").in_key("in"));
         }
+        ipusim_region::spend((rows * size(|axis| axis.kernel)) as u64);
         Ok(())
     }
 

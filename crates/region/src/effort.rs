@@ -1,0 +1,73 @@
+//! A bound on the pieces that one step is cut into.
+//!
+//! A few words can name a view that falls into 2⁴⁰ pieces, and only cutting it can tell. The cutting
+//! is done in callbacks many levels deep, so the bound unwinds through them, which costs nothing
+//! until it is passed.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use ipusim_diagnostic::{Result, diagnostic};
+
+const MAX_PIECES: u64 = 64_000_000;
+
+thread_local! {
+    /// What this thread may still spend. Outside [`bounded`] there is no limit.
+    static ALLOWANCE: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+struct Spent;
+
+/// Does `work`, unless it takes too many pieces on this thread. Whatever it was changing is then
+/// left half done, and must not be built on. A call inside it has an allowance of its own.
+pub fn bounded<T>(work: impl FnOnce() -> T) -> Result<T> {
+    let outer = ALLOWANCE.replace(Some(MAX_PIECES));
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    ALLOWANCE.set(outer);
+    outcome.map_err(|cause| {
+        if !cause.is::<Spent>() {
+            resume_unwind(cause);
+        }
+        diagnostic!(Limit, "the data would be cut into more than {MAX_PIECES} pieces in one step")
+            .with_help("use smaller tensors, or layouts that agree with how they are viewed")
+    })
+}
+
+/// Counts pieces that are about to be made against the [`bounded`] call round it, if any.
+#[inline]
+pub fn spend(pieces: u64) {
+    if let Some(allowance) = ALLOWANCE.get() {
+        match allowance.checked_sub(pieces) {
+            None => give_up(),
+            left => ALLOWANCE.set(left),
+        }
+    }
+}
+
+#[cold]
+fn give_up() -> ! {
+    resume_unwind(Box::new(Spent))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Pattern;
+
+    #[test]
+    fn each_call_has_its_own_allowance() {
+        let cut = || Pattern::run([0], 10).clip(0, 2..5, &mut drop);
+        let nearly_all = |then: &dyn Fn()| bounded(|| (spend(MAX_PIECES - 1), then())).is_ok();
+        assert!(nearly_all(&cut));
+        assert!(!nearly_all(&|| (0..2).for_each(|_| cut())));
+        assert!(nearly_all(&|| assert!(nearly_all(&cut))));
+        assert!(!nearly_all(&|| (bounded(cut).unwrap(), spend(2)).1));
+        spend(u64::MAX);
+    }
+
+    #[test]
+    #[should_panic = "a fault"]
+    fn a_panic_is_not_taken_for_the_limit() {
+        let _ = bounded(|| panic!("a fault"));
+    }
+}
