@@ -26,6 +26,7 @@ init = {{ uniform = [1, 2] }}
 type = "{result}"
 shape = ["num_tiles", 2048]
 map = {{ like = "x" }}
+init = 0
 
 [[compute_sets.all]]
 codelet = "{codelet}"
@@ -34,8 +35,10 @@ tile = "t"
 fields = {{ {fields} }}
 """
 
-# One that computes, and one that does almost nothing but move bytes: the checks' worst case.
+# What `new codelet` writes, which works in place; and two vectorised loops that fill an `Output`.
+# The last does almost nothing but move bytes, which is the worst case for poisoning.
 KERNELS = [
+    ("ScaledAdd1D<add, f32, f32, const, false>", "f32", 'a = "y[t]", b = "x[t]", scale = 2'),
     (
         "InverseStdDeviation<f32, f32, f32, true>",
         "f32",

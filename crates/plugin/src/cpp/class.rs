@@ -272,8 +272,8 @@ impl Binding {
                 let start = state.wrapping_add(next);
                 binding.scalars.extend(member.is_plain().then_some((id.0.into(), next)));
                 next += (count * member.host_size).div_ceil(8);
-                // SAFETY: `initial_state` gave a plain scalar a word here.
                 if member.is_plain() {
+                    // SAFETY: `initial_state` gave a plain scalar a word here.
                     [unsafe { *start }, 0, 0]
                 } else {
                     [address(start), count as u64, tag(id, None)]

@@ -125,8 +125,8 @@ impl Codelet for Loaded {
     }
 
     fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        // SAFETY: the member is alive, and the vertex was made for its signature.
         let call = |raw: &mut _| {
+            // SAFETY: the member is alive, and the vertex was made for its signature.
             Sink::collect(|sink| unsafe { (self.table.compute)(self.member, raw, sink) })
         };
         let (succeeded, texts) = RawVertex::lend(vertex, call);
