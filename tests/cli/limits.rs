@@ -107,3 +107,26 @@ fn running_out_of_host_memory_is_a_limit() {
     assert_eq!(result["diagnostics"][0]["code"], "limit");
     assert_eq!(sandbox.list("."), ["g.toml"]);
 }
+
+#[test]
+fn a_sum_too_long_to_plan_is_refused() {
+    let sandbox = Sandbox::with_graph(
+        "tensors.a = { type = 'f32', shape = [1, 1099511627776] }
+         program = [{ op = 'matmul', in = ['a', 'a.transpose(1, 0)'], out = 'y' }]",
+    );
+    sandbox.fail("check g.toml", 2, "limit");
+}
+
+#[test]
+fn many_buffers_alive_on_one_tile_leave_no_gaps() {
+    let needs = |count: u64| {
+        let steps = (0..count).map(|n| format!("{{ op = 'stream_in', out = 'x{n}' }},"));
+        let tensors = (0..count).map(|n| format!("x{n} = {{ type = 'f32', shape = [2] }}\n"));
+        let outputs = Vec::from_iter((0..count).map(|n| format!("x{n}")));
+        let (steps, tensors) = (String::from_iter(steps), String::from_iter(tensors));
+        let graph = format!("outputs = {outputs:?}\nprogram = [{steps}]\n[tensors]\n{tensors}");
+        let result = Sandbox::with_graph(&graph).json("estimate g.toml");
+        result["memory"]["max_tile_bytes"].as_u64().unwrap()
+    };
+    assert_eq!(needs(5001) - needs(1), 5000 * 8);
+}

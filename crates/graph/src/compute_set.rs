@@ -323,6 +323,7 @@ impl ComputeSet {
 
     /// Makes an edge of the pieces from `first` on.
     fn finish_region(&mut self, dtype: DType, first: usize) -> Edge {
+        ipusim_region::spend(1);
         for part in &mut self.pieces[first..] {
             part.piece.sort_by(0);
         }

@@ -299,13 +299,14 @@ impl Graph {
     }
 
     fn stream_index(&self, name: &str, incoming: bool) -> Option<usize> {
-        self.streams.iter().position(|stream| stream.name == name && stream.incoming == incoming)
+        self.stream_places.get(&(name.to_owned(), incoming)).copied()
     }
 
     fn stream(&mut self, name: &str, incoming: bool, tensor: &Tensor) -> Result<StreamId> {
         let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
         let index = self.stream_index(name, incoming).unwrap_or_else(|| {
             let (name, shape) = (name.to_owned(), shape.clone());
+            self.stream_places.insert((name.clone(), incoming), self.streams.len());
             self.streams.push(Stream {
                 name,
                 incoming,

@@ -6,7 +6,7 @@ use ipusim_diagnostic::{Diagnostic, Diagnostics, Result, Span, diagnostic};
 use ipusim_machine::Machine;
 use ipusim_region::{Layout, TensorId, TileId, checked_len};
 use ipusim_vertex::DType;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::mapping::Mapping;
 use crate::recipe::Slot;
@@ -80,6 +80,8 @@ pub struct Graph {
     pub(crate) records: Records,
     pub(crate) functions: Vec<Program>,
     pub(crate) streams: Vec<Stream>,
+    /// By name, and whether it is incoming.
+    pub(crate) stream_places: FxHashMap<(String, bool), usize>,
     /// The main program, then the blocks being built inside it.
     pub(crate) open_blocks: Vec<Program>,
     outputs: Vec<Output>,
@@ -102,6 +104,7 @@ impl Graph {
             records: Records::default(),
             functions: Vec::new(),
             streams: Vec::new(),
+            stream_places: FxHashMap::default(),
             open_blocks: vec![Program::default()],
             outputs: Vec::new(),
             output_names: FxHashSet::default(),

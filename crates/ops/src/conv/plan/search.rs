@@ -14,6 +14,8 @@ use crate::conv::geometry::{Geometry, MAX_AXES};
 use crate::conv::transform::Transform;
 
 const MOST_SERIAL_ROUNDS: u64 = 64;
+/// A candidate takes about as much time and memory as so many pieces. Very long sums have millions.
+const PIECES_PER_CANDIDATE: u64 = 16;
 /// A transform that makes more products than this could overflow the estimate.
 const MOST_PRODUCTS: f64 = (1u64 << 48) as f64;
 /// A smaller convolution is planned before another thread could wake.
@@ -58,6 +60,7 @@ pub(super) fn best_besides(
                 methods.retain(|&method| method != plan.method);
             }
             for serial in serials(&transformed.0) {
+                ipusim_region::spend(methods.len() as u64 * PIECES_PER_CANDIDATE);
                 let new = |&method| Candidate::new(request, transformed, method, serial, None);
                 candidates.extend(methods.iter().map(new));
             }
