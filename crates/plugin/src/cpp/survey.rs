@@ -168,10 +168,13 @@ fn angled<'a>(tokens: &'a [&'a str]) -> (Vec<&'a [&'a str]>, &'a [&'a str]) {
         return (Vec::new(), tokens);
     }
     let (group, after) = tokens.split_at(group_len(tokens, "<", ">"));
-    let mut depth = 0;
+    let (mut depth, mut parentheses) = (0, 0);
     let items = group.get(1..group.len() - 1).unwrap_or_default().split(|&token| {
-        depth += i32::from(["<", "("].contains(&token)) - i32::from([">", ")"].contains(&token));
-        depth == 0 && token == ","
+        parentheses += i32::from(token == "(") - i32::from(token == ")");
+        if parentheses == 0 {
+            depth += i32::from(token == "<") - i32::from(token == ">");
+        }
+        (depth, parentheses, token) == (0, 0, ",")
     });
     (items.filter(|item| !item.is_empty()).collect(), after)
 }
