@@ -1,4 +1,4 @@
-"""Drives the profile and sweep pages in headless Chromium, and checks the schema on the examples."""
+"""Drives the profile and sweep pages in headless Chromium, and tries the schema on the examples."""
 
 import json
 import os
@@ -59,9 +59,12 @@ def number(page: Page, selector: str) -> int:
 
 
 def colours_in(page: Page, selector: str) -> int:
+    """Reads a copy, since reading the canvas itself gets a warning on the console."""
     script = """(canvas) => {
-        const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-        return new Set(new Uint32Array(data.buffer)).size;
+        const pen = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+        pen.drawImage(canvas, 0, 0);
+        const { data } = pen.getImageData(0, 0, canvas.width, canvas.height);
+        return new Set(new Uint32Array(data.buffer).filter(Boolean)).size;
     }"""
     return int(page.eval_on_selector(selector, script))
 
@@ -161,7 +164,7 @@ def check_profile(verdicts: Verdicts, name: str, graph: list[str]) -> None:
                 settle(page)
                 page.screenshot(path=path.with_name(f"{name}-{tab}-{theme}.png"))
                 drawn = [x.get_attribute("id") for x in page.locator("main canvas").all()]
-                held[f"{tab} is drawn, {theme}"] = all(colours_in(page, f"#{x}") > 1 for x in drawn)
+                held[f"{tab} is drawn, {theme}"] = all(colours_in(page, f"#{x}") > 0 for x in drawn)
             backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
             page.click("#theme")
         held["two themes"] = len(backgrounds) == 2
@@ -223,7 +226,7 @@ def schema(verdicts: Verdicts) -> None:
     graphs = {name: graph for name, graph in graphs.items() if "program" in graph}
     refused = [name for name, graph in graphs.items() if not validator.is_valid(graph)]
     verdicts.hold(f"the schema takes {len(graphs)} graphs", bool(graphs) and not refused, refused)
-    wrong = [
+    wrong: list[dict[str, object]] = [
         {"tensor": {}},
         {"tensors": {"x": {"type": "f64", "shape": []}}},
         {"program": [{"op": "reduce", "in": "x", "out": "y", "dim": [0]}]},

@@ -19,6 +19,8 @@ const LONGEST_WHOLE_RUN: u64 = 32;
 const LONGEST_SIDE: u64 = 16;
 /// Sides that are multiples of this suit the quickest vertices.
 const FAST_SIDE: u64 = 4;
+/// The elements that are looked at to tell whether a copy crosses tiles.
+const SAMPLES: u64 = 31;
 
 /// `input` laid out as `like`, which has as many elements, if transposing it is cheaper than
 /// working across the mismatch; otherwise `input` itself.
@@ -86,6 +88,8 @@ struct Plan {
     shape: [u64; 5],
     /// Whether the source runs along the inner side, and so the destination along the outer.
     source_is_inner: bool,
+    /// Whether a plain copy would need an exchange.
+    crosses_tiles: bool,
     /// Each tile's matrices, as pieces of (order, number) whose orders count up from 0.
     shares: Vec<(TileId, Vec<Piece>)>,
 }
@@ -107,7 +111,8 @@ impl Plan {
         let (outer, inner) = (outer.side(outer_extent), inner.side(inner_extent));
         let shape =
             [outer_extent / outer.len, outer.len, inner_extent / inner.len, inner.len, inner.step];
-        let mut plan = Self { shape, source_is_inner: source < destination, shares: Vec::new() };
+        let (source_is_inner, crosses_tiles) = (source < destination, crosses_tiles(graph, from, to)?);
+        let mut plan = Self { shape, source_is_inner, crosses_tiles, shares: Vec::new() };
 
         let sides = [from, to].map(|tensor| graph.layout_of(tensor));
         let fullest =
@@ -125,7 +130,7 @@ impl Plan {
         let (cycles, shares) =
             priced.into_iter().min_by_key(|choice| choice.0).expect("there are three");
         plan.shares = shares;
-        Ok((cycles < copy_estimate(graph, from, fullest, 1)).then_some(plan))
+        Ok((cycles < copy_estimate(graph, from, fullest, 1, crosses_tiles)).then_some(plan))
     }
 
     /// The rows and columns of a matrix in the source.
@@ -180,8 +185,8 @@ impl Plan {
         let waiting = exchanges * (machine.sync_cycles() + machine.exchange_latency_cycles()).0;
         transposing
             + waiting
-            + copy_estimate(graph, from, held, rows)
-            + copy_estimate(graph, from, held, columns)
+            + copy_estimate(graph, from, held, rows, self.crosses_tiles)
+            + copy_estimate(graph, from, held, columns, self.crosses_tiles)
     }
 
     fn build(&self, graph: &mut Graph, from: &Tensor, to: &Tensor) -> Result<()> {
@@ -270,17 +275,28 @@ fn count(pieces: &[Piece]) -> u64 {
     pieces.iter().map(|piece| piece.count() as u64).sum()
 }
 
-/// Roughly the cycles for a tile to move `elements` of `tensor` in runs of `run`: whole words go by
-/// exchange, and anything else is picked apart by the workers as well.
-fn copy_estimate(graph: &Graph, tensor: &Tensor, elements: u64, run: u64) -> u64 {
+fn crosses_tiles(graph: &Graph, from: &Tensor, to: &Tensor) -> Result<bool> {
+    let (from, to) = (from.flatten()?, to.flatten()?);
+    for position in (0..SAMPLES).map(|sample| (sample * from.len() / SAMPLES) as i64) {
+        let tile = |tensor: &Tensor| tensor.index(0, position).map(|one| graph.placement(&one)[0].0);
+        if tile(&from)? != tile(&to)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Roughly the cycles for a tile to move `elements` of `tensor` in runs of `run`. If there is an
+/// exchange it puts whole words in place, and anything else is picked apart by the workers as well.
+fn copy_estimate(graph: &Graph, tensor: &Tensor, elements: u64, run: u64, has_exchange: bool) -> u64 {
     let (machine, size) = (graph.machine(), tensor.dtype().size());
     let (workers, bytes) = (u64::from(machine.workers()), run * size);
     let exchange = machine.exchange_time(Bytes(elements * size)).0;
     let align = 1 << (bytes | 8).trailing_zeros();
     let on_tile = workers * copy::worker_cycles(elements.div_ceil(run * workers), bytes, align);
-    if bytes.is_multiple_of(machine.exchange_word_bytes().0) {
-        exchange.max(on_tile)
-    } else {
-        exchange + on_tile
+    match has_exchange {
+        true if bytes.is_multiple_of(machine.exchange_word_bytes().0) => exchange,
+        true => exchange + on_tile,
+        false => on_tile,
     }
 }

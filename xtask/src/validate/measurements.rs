@@ -44,7 +44,7 @@ pub(super) fn table() -> Result<String> {
         let ours = result.pointer(figure).and_then(Value::as_f64);
         let ours = ours.ok_or_else(|| format!("{graph}: {}", result["diagnostics"]))?;
         let difference = 100.0 * (ours / theirs - 1.0);
-        table += &format!("| {what} | {source} | {theirs:.0} | {ours:.0} | {difference:+.0} % |\n");
+        table += &format!("| {what} | {source} | {theirs:.0} | {ours:.0} | {difference:+.1} % |\n");
     }
     Ok(table)
 }
