@@ -111,7 +111,8 @@ impl Plan {
         let (outer, inner) = (outer.side(outer_extent), inner.side(inner_extent));
         let shape =
             [outer_extent / outer.len, outer.len, inner_extent / inner.len, inner.len, inner.step];
-        let (source_is_inner, crosses_tiles) = (source < destination, crosses_tiles(graph, from, to)?);
+        let (source_is_inner, crosses_tiles) =
+            (source < destination, crosses_tiles(graph, from, to)?);
         let mut plan = Self { shape, source_is_inner, crosses_tiles, shares: Vec::new() };
 
         let sides = [from, to].map(|tensor| graph.layout_of(tensor));
@@ -278,7 +279,8 @@ fn count(pieces: &[Piece]) -> u64 {
 fn crosses_tiles(graph: &Graph, from: &Tensor, to: &Tensor) -> Result<bool> {
     let (from, to) = (from.flatten()?, to.flatten()?);
     for position in (0..SAMPLES).map(|sample| (sample * from.len() / SAMPLES) as i64) {
-        let tile = |tensor: &Tensor| tensor.index(0, position).map(|one| graph.placement(&one)[0].0);
+        let tile =
+            |tensor: &Tensor| tensor.index(0, position).map(|one| graph.placement(&one)[0].0);
         if tile(&from)? != tile(&to)? {
             return Ok(true);
         }
@@ -288,7 +290,13 @@ fn crosses_tiles(graph: &Graph, from: &Tensor, to: &Tensor) -> Result<bool> {
 
 /// Roughly the cycles for a tile to move `elements` of `tensor` in runs of `run`. If there is an
 /// exchange it puts whole words in place, and anything else is picked apart by the workers as well.
-fn copy_estimate(graph: &Graph, tensor: &Tensor, elements: u64, run: u64, has_exchange: bool) -> u64 {
+fn copy_estimate(
+    graph: &Graph,
+    tensor: &Tensor,
+    elements: u64,
+    run: u64,
+    has_exchange: bool,
+) -> u64 {
     let (machine, size) = (graph.machine(), tensor.dtype().size());
     let (workers, bytes) = (u64::from(machine.workers()), run * size);
     let exchange = machine.exchange_time(Bytes(elements * size)).0;

@@ -7,7 +7,7 @@ const keys = data.columns.slice(0, data.keys);
 const [fitsColumn, errorColumn] = ["fits", "error"].map((name) => data.columns.lastIndexOf(name));
 const figures = data.columns.slice(data.keys, fitsColumn);
 const points = data.rows.filter((row) => row[data.keys] !== "");
-const valuesOf = (column) => [...new Set(data.rows.map((row) => row[column]))];
+const valuesOf = (column) => [...new Set(points.map((row) => row[column]))];
 const formats = { seconds: duration, max_tile_bytes: size };
 
 const picker = (id, names, selectedIndex) =>
@@ -29,6 +29,7 @@ function update() {
 /** From 0 to 1 for each value: in order for words, and on a log scale for numbers that span much. */
 function positions(values) {
   const numbers = values.map(Number);
+  if (!values.length) return new Map();
   const [least, most] = [Math.min, Math.max].map((pick) => numbers.reduce((a, b) => pick(a, b)));
   const scale = least > 0 && most >= 16 * least ? Math.log : (number) => number;
   const place = (index) =>
