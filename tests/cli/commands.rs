@@ -250,3 +250,25 @@ fn an_interrupt_leaves_no_half_written_file() {
     let len = sandbox.path("out/x.npy").metadata().unwrap().len();
     assert!(len == 3 || len > 160_000_000, "{len}");
 }
+
+#[test]
+fn saving_no_outputs_is_a_warning() {
+    let sandbox = Sandbox::with_graph(&GRAPH.replace("outputs = ['y']", ""));
+    sandbox.fail("run g.toml --out out.npz --deny-warnings", 1, "bad-value");
+    assert_eq!(sandbox.list("."), ["g.toml"]);
+    assert_eq!(sandbox.json("run g.toml --out out.npz")["diagnostics"][0]["severity"], "warning");
+}
+
+#[test]
+fn less_available_memory_changes_a_models_plans() {
+    let sandbox = Sandbox::with_graph(GRAPH);
+    sandbox.copy_in("examples", ".");
+    let [roomy, tight] = ["0.6", "0.001"].map(|share| {
+        let flags = format!("--set tiles_per_ipu=1 --available-memory {share}");
+        let result = sandbox.json(&format!("estimate convnet.onnx {flags}"));
+        [&result["memory"]["max_tile_bytes"], &result["cycles"]["total"]]
+            .map(|x| x.as_u64().unwrap())
+    });
+    assert!(tight[0] != roomy[0] && tight[1] > roomy[1], "{tight:?}, {roomy:?}");
+    sandbox.fail("run g.toml --available-memory 0.1", 2, "bad-value");
+}

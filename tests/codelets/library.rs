@@ -129,3 +129,31 @@ fn races_and_unwritten_elements_are_found_exactly() {
     check_random_writers(0xa5a5_a5a5, |bits| bits);
     check_random_writers(u32::MAX, f32::from_bits);
 }
+
+codelet! {
+    /// Its `cycles` wraps round for a short `x`, as a plain subtraction does in a release build.
+    struct Wraps {
+        x: Input<[f32]>,
+    }
+}
+
+impl Compute for Wraps {
+    fn cycles(v: &Sizes<Self>, _: u64) -> u64 {
+        v.x.len().wrapping_sub(9) / 16
+    }
+
+    fn compute(_: &mut Fields<Self>, _: &mut Worker) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+#[test]
+fn cycles_that_have_wrapped_round_are_the_codelets_fault() {
+    let mut graph = Graph::new(Machine::named("gc200").unwrap());
+    let (mut set, codelet) = (graph.new_compute_set("set"), CodeletRef::new(Wraps::new()));
+    let codes = [8, 9].map(|len| {
+        let x = graph.tensor("x", DType::F32, &[len]).unwrap();
+        set.vertex(&codelet, TileId(0)).connect("x", &x).add().err().map(|error| error.code)
+    });
+    assert_eq!(codes, [Some(Code::CodeletFailed), None]);
+}

@@ -33,7 +33,7 @@ fn bad_input_names_the_operands() {
         Code::BadValue,
         "[8, 4, 3, 3]): `stride` is [1, 0]",
     );
-    refused([x, w], |t| Conv::new(t).padding([1]), Code::BadShape, "the field has 2 dimension(s)");
+    refused([x, w], |t| Conv::new(t).padding([1]), Code::BadShape, "each of 2 field dimension(s)");
     refused([x, w], |t| Conv::new(t).groups(3u64), Code::BadShape, "do not make 3 equal groups");
     refused(
         [x, w],

@@ -52,7 +52,8 @@ pub(super) fn parse(text: &str) -> Result<Syntax<'_>> {
     }
     parser.infix(0)?;
     if !parser.rest.is_empty() {
-        return Err(parser.expected("an operator"));
+        let help = "a power is `pow(a, b)`, and a choice `select(condition, a, b)`";
+        return Err(parser.expected("an operator").with_help(help));
     }
     Ok(parser.syntax)
 }

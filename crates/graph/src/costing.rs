@@ -5,6 +5,9 @@ use ipusim_vertex::{Fallback, Shape};
 
 use crate::{CodeletRef, VertexId};
 
+/// Days on any IPU. An unsigned subtraction that wraps round gives more, even after a division.
+const ABSURD_CYCLES: u64 = 1 << 48;
+
 /// Where one vertex's cycles come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Costing {
@@ -49,8 +52,18 @@ pub(crate) fn cost(
     shape: &Shape,
 ) -> Result<(u64, Costing)> {
     let own = || Some((codelet.codelet().cycles(shape)?, Costing::Own));
-    if let Some(known) = given.map(|cycles| (cycles, Costing::Given)).or_else(own) {
-        return Ok(known);
+    match given.map(|cycles| (cycles, Costing::Given)).or_else(own) {
+        Some((cycles @ ABSURD_CYCLES.., Costing::Own)) if codelet.signature().is_checked => {
+            let error = diagnostic!(
+                CodeletFailed,
+                "`{codelet:?}` says that a vertex takes {cycles} cycles"
+            );
+            return Err(error.with_help(
+                "a subtraction in its `cycles` may have gone below 0: use `saturating_sub`",
+            ));
+        }
+        Some(known) => return Ok(known),
+        None => {}
     }
     let help = "add `cycles = ...`: worker cycles for a single worker, else tile cycles";
     let help = match codelet.codelet().fallback(shape) {

@@ -243,6 +243,9 @@ pub struct OnnxArgs {
     /// ONNX: with f16, run a float model in half, with f32 partials
     #[arg(long, value_name = "f32|f16", value_parser = precision)]
     pub precision: Option<DType>,
+    /// ONNX: the share of a tile for the temporaries of each convolution and matmul [default: 0.6]
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub available_memory: Option<f64>,
     /// ONNX: also run the backward pass, and give each float input and weight a `grad_NAME`
     #[arg(long)]
     pub grad: bool,
@@ -254,6 +257,13 @@ pub struct OnnxArgs {
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     time.filter(|time| !time.is_zero()).ok_or("expected a number of seconds above 0")
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|&share| share > 0.0 && share <= 1.0)
+        .ok_or("expected a number above 0 and at most 1")
 }
 
 fn precision(text: &str) -> Result<DType, &'static str> {

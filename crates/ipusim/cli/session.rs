@@ -73,7 +73,7 @@ impl Findings {
         }
     }
 
-    fn deny_warnings(&mut self) {
+    pub fn deny_warnings(&mut self) {
         if self.diagnostics.has_errors() {
             return;
         }

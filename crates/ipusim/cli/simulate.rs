@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Instant;
 
+use ipusim_diagnostic::{Severity, diagnostic};
 use ipusim_file::{Destination, Saved};
 use ipusim_report::summary;
 use ipusim_report::text::{counted, printable};
@@ -36,6 +37,16 @@ pub fn main(
         && findings.memory.as_ref().is_some_and(|memory| !memory.fits);
     let again = (is_cut_short && views.paths().next().is_some())
         .then(|| session.clone().allowing_oom().simulate(&file, None, mode));
+    if destination.is_some() && findings.outputs.as_ref().is_some_and(Vec::is_empty) {
+        let mut warning =
+            diagnostic!(BadValue, "the graph has no outputs, so `--out` saves nothing")
+                .with_help("name the tensors to save, as in `outputs = [\"y\"]`");
+        warning.severity = Severity::Warning;
+        findings.diagnostics.push(warning);
+        if args.settings.deny_warnings {
+            findings.deny_warnings();
+        }
+    }
     let written = views.write(&title, again.as_ref().unwrap_or(&findings), &session);
     findings.diagnostics.keep(written);
     if let (Some(destination), Some(outputs), 0) =

@@ -170,11 +170,13 @@ impl Tester<'_> {
             found.diagnostics.extend(match verdict {
                 Some((Status::Missing, _)) => Some(
                     diagnostic!(SnapshotDiffers, "there is no snapshot `{stored}`")
-                        .with_help("`ipusim test --update` writes it"),
+                        .with_help("the same command with `--update` writes it"),
                 ),
                 Some((Status::Differs, _)) => Some(
                     diagnostic!(SnapshotDiffers, "the figures differ from those in `{stored}`")
-                        .with_help("if the change is meant, `ipusim test --update` records it"),
+                        .with_help(
+                            "if the change is meant, the same command with `--update` records it",
+                        ),
                 ),
                 _ => None,
             });

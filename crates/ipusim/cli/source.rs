@@ -79,6 +79,12 @@ impl Source {
                 Err(diagnostic!(BadValue, "`{flag}` is for ONNX models, not for graph files")
                     .into())
             }
+            Self::File(_) if onnx.available_memory.is_some() => {
+                let error = diagnostic!(BadValue, "`--available-memory` is for ONNX models");
+                Err(error
+                    .with_help("in a graph file, give a step the key `available_memory`")
+                    .into())
+            }
             Self::File(file) => file.build(options, test).map(|loaded| Built {
                 graph: loaded.graph,
                 params: loaded.params,
@@ -92,6 +98,7 @@ impl Source {
                 let is_half = onnx.precision == Some(DType::F16);
                 let flags = [
                     ("--precision", is_half.then(|| "f16".to_owned())),
+                    ("--available-memory", onnx.available_memory.map(|x| x.to_string())),
                     ("--grad", onnx.grad.then(|| "true".to_owned())),
                     ("--loss", onnx.loss.clone()),
                 ];
@@ -122,6 +129,7 @@ fn model_options(
         .machine(options.machine_or_default()?)
         .skip_values(options.skip_values)
         .precision(onnx.precision.unwrap_or(DType::F32))
+        .available_memory(onnx.available_memory)
         .grad(onnx.grad);
     for (name, value) in &options.params {
         chosen = chosen.dim(name, size(name, value)?);

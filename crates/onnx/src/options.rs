@@ -15,6 +15,7 @@ pub struct Options {
     pub(crate) dims: Vec<(String, u64)>,
     pub(crate) inputs: Vec<Given>,
     precision: Option<DType>,
+    pub(crate) available_memory: Option<f64>,
     pub(crate) grad: bool,
     pub(crate) loss: Option<String>,
     pub(crate) skip_values: bool,
@@ -65,6 +66,12 @@ impl Options {
     #[must_use]
     pub fn precision(self, precision: DType) -> Self {
         Self { precision: Some(precision), ..self }
+    }
+
+    /// The share of a tile that the temporaries of each convolution and matmul should fit in.
+    #[must_use]
+    pub fn available_memory(self, share: impl Into<Option<f64>>) -> Self {
+        Self { available_memory: share.into(), ..self }
     }
 
     /// Adds the backward pass of the sum of all float outputs. Each float input and weight `NAME`

@@ -50,6 +50,7 @@ pub use softmax::{LogSoftmax, Softmax};
 
 #[doc(hidden)]
 pub use {
+    conv::AVAILABLE_MEMORY,
     op::{OpEntry, Results},
     params::{Key, Kind, Param, Value},
 };

@@ -72,7 +72,7 @@ fn explain(
 ) -> Diagnostic {
     let (label, set) = (&schedule.tree().site(site).label, schedule.graph().compute_set(set));
     let writer = describe_vertex(set, (vertex, edge));
-    error.message += &format!(": in `{label}`, {writer} did not write it");
+    error.message += &format!(": in `{label}`, {writer} did not write it, or used its old value");
     error
         .with_help(
             "write every element of an `Output`, and read none first; else make it an `InOut`",

@@ -110,7 +110,7 @@ impl Evidence<'_> {
                 self.timing.steps[step].name,
                 Vec::from_iter(largest).join(", ")
             ),
-            advice: "Spread the largest over more tiles, use a smaller batch or f16, or lower a convolution's available_memory.",
+            advice: "Spread the largest over more tiles, use a smaller batch or f16, or lower a convolution's available_memory. A model takes --precision f16 and --available-memory 0.1.",
             step: Some(step),
             weight: Cycles::MAX,
         })
@@ -164,7 +164,7 @@ impl Evidence<'_> {
                 self.share(worst.cycles),
                 runs.unwrap_or_default()
             ),
-            advice: "Lay each tensor out as its user wants it: leave out its map, or map it like the operand that it meets.",
+            advice: "Lay each tensor out as its user wants it: leave out its map, or map it like the operand that it meets. If the tensor is an op's own, try other sizes, or f32.",
             step: Some(*index),
             weight,
         })

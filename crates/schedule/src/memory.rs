@@ -228,7 +228,13 @@ impl<'a> Census<'a> {
             error
         };
         let origin = step.and_then(|step: &Site| step.origin.clone()).or(declared);
-        error.with_help("spread the largest over more tiles, or pass `--allow-oom` to get the figures anyway").at(origin)
+        let remedy = match 2 * tiles_over > self.graph.num_tiles() as usize {
+            true => {
+                "use a smaller batch, f16 or more tiles, or give convolutions less available memory"
+            }
+            false => "spread the largest over more tiles",
+        };
+        error.with_help(format!("{remedy}; `--report` shows what is alive, and `--allow-oom` gives the figures anyway")).at(origin)
     }
 
     /// The size of each live buffer: on one tile, or on all.

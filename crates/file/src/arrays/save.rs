@@ -48,7 +48,8 @@ impl Destination {
             return Err(diagnostic!(
                 Io,
                 "cannot save to `{path}`: it is neither a .npz file nor a folder"
-            ));
+            )
+            .with_help("give FILE.npz, or a folder, where each output is saved as NAME.npy"));
         }
         Ok(Self::Folder(path.to_owned()))
     }

@@ -54,7 +54,7 @@ impl<'a> Builder<'a> {
         let types = self.step_types;
         types.iter().find(|known| known.name.eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
             let error = unknown_name("op", name, types.iter().map(|known| known.name));
-            op.blame(error.with_help("`ipusim ops` lists them"))
+            op.blame(error.with_help("`ipusim ops` lists them; element-wise arithmetic is `map`"))
         })
     }
 

@@ -14,6 +14,7 @@ use crate::tree::{Data, Entry, Node};
 const MAX_MAP_ENTRIES: usize = 4_000_000;
 const MAP_KEYS: [&str; 5] = ["linear", "tile", "like", "broadcast_of", "dim"];
 const MAP_ENTRY_KEYS: [&str; 4] = ["view", "tile", "each", "where"];
+const INIT_GUESSES: [&str; 6] = ["iota", "zeros", "ones", "random", "normal", "uniform"];
 const INIT_FORMS: [&str; 4] = ["values", "uniform", "normal", "file"];
 
 impl<'a> Builder<'a> {
@@ -79,8 +80,9 @@ impl<'a> Builder<'a> {
         let scope = self.names.scope();
         match &node.data {
             Data::Text(text) if text.trim().eq_ignore_ascii_case("iota") => Ok(Init::Iota),
-            Data::Text(text) if scope.is_view(node) && nearest(text, ["iota"]).is_some() => {
-                Err(node.blame(unknown_name("`init`", text, ["iota"])))
+            Data::Text(text) if scope.is_view(node) && nearest(text, INIT_GUESSES).is_some() => {
+                let help = "give a number, \"iota\", or a table such as `{ normal = [0, 1] }`";
+                Err(node.blame(unknown_name("`init`", text, ["iota"]).with_help(help)))
             }
             Data::List(_) => Err(node.expected("a number, \"iota\" or `{ values = [...] }`")),
             Data::Table(entries) => {

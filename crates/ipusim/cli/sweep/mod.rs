@@ -70,11 +70,13 @@ pub fn main(args: &SweepArgs, console: Console) -> Finished {
     console.result(&result, || match &args.csv {
         None => lines([&header].into_iter().chain(&rows).map(Vec::as_slice)),
         Some(path) => {
-            let failed = rows.iter().filter(|row| !row[keys + FIGURES.len()].is_empty()).count();
+            let errors = rows.iter().map(|row| &row[keys + FIGURES.len()]).filter(|x| !x.is_empty());
+            let first = errors.clone().next().map(|error| format!("; the first: {}", printable(error)));
+            let (failed, first) = (errors.count(), first.unwrap_or_default());
             let (all, path) =
                 (counted(rows.len() as u64, "point"), printable(&path.display().to_string()));
             let (now, before) = (missing.len(), rows.len() - missing.len());
-            format!("{all} in {path}: {now} estimated now, {before} done before; {failed} failed\n")
+            format!("{all} in {path}: {now} estimated now, {before} done before; {failed} failed{first}\n")
         }
     })?;
     Ok(0)

@@ -46,6 +46,7 @@ pub fn emit<'n>(
         graph,
         fates: &fates,
         skip_values: options.skip_values,
+        available_memory: options.available_memory,
         tensors: FxHashMap::default(),
         busy_until: FxHashMap::default(),
         emitted: Emitted::default(),
@@ -71,6 +72,7 @@ struct Emitter<'a, 'n> {
     graph: &'a mut Graph,
     fates: &'a [Fate<'n>],
     skip_values: bool,
+    available_memory: Option<f64>,
     /// Each node's tensor, and the parts of that view.
     tensors: FxHashMap<usize, (Tensor, usize)>,
     /// The last step that reads a stored tensor, through any of the views so far.
@@ -141,7 +143,12 @@ impl<'n> Emitter<'_, 'n> {
         }
         let reusable = if matches!(node.op, Op::Softmax { .. }) { &node.args[..] } else { &[] };
         let out = self.place(node, reusable)?;
-        Ok((self.graph.named(&node.label, |graph| steps::build(graph, node, &args, out))?, 0))
+        Ok((
+            self.graph.named(&node.label, |graph| {
+                steps::build(graph, node, &args, out, self.available_memory)
+            })?,
+            0,
+        ))
     }
 
     /// One step for `node` and all that is fused into it, labelled with each of their ONNX nodes.

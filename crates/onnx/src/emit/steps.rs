@@ -32,7 +32,14 @@ macro_rules! sliding {
 }
 
 /// Adds the steps of `node`, which is no view and is not element-wise.
-pub fn build(graph: &mut Graph, node: Value, args: &[Tensor], out: Out) -> Result<Tensor> {
+pub fn build(
+    graph: &mut Graph,
+    node: Value,
+    args: &[Tensor],
+    out: Out,
+    available_memory: Option<f64>,
+) -> Result<Tensor> {
+    let memory = available_memory.unwrap_or(ops::AVAILABLE_MEMORY);
     let pair = || [args[0].clone(), args[1].clone()];
     let triple = || [args[0].clone(), args[1].clone(), args[2].clone()];
     let result = match node.op {
@@ -69,18 +76,32 @@ pub fn build(graph: &mut Graph, node: Value, args: &[Tensor], out: Out) -> Resul
         Op::ArgReduce { dim, least: true, last } => {
             ops::ArgMin::new(&args[0]).dim(dim as i64).last(last).out(out).build_once(graph)
         }
-        Op::Matmul(pass) => ops::Matmul::new(pair()).pass(pass).out(out).build_once(graph),
+        Op::Matmul(pass) => {
+            ops::Matmul::new(pair()).pass(pass).available_memory(memory).out(out).build_once(graph)
+        }
         Op::Conv(ConvKind::Forward, ref window) => {
             let conv = ops::Conv::new(pair()).pass(node.needs_grad.then_some(Pass::TrainingFwd));
-            sliding!(conv, window).groups(window.groups).out(out).build_once(graph)
+            sliding!(conv, window)
+                .groups(window.groups)
+                .available_memory(memory)
+                .out(out)
+                .build_once(graph)
         }
         Op::Conv(ConvKind::InputGrad, ref window) => {
             let conv = ops::ConvInputGrad::new(pair(), &node.shape[2..]);
-            sliding!(conv, window).groups(window.groups).out(out).build_once(graph)
+            sliding!(conv, window)
+                .groups(window.groups)
+                .available_memory(memory)
+                .out(out)
+                .build_once(graph)
         }
         Op::Conv(_, ref window) => {
             let conv = ops::ConvWeightGrad::new(pair(), &*window.kernel);
-            sliding!(conv, window).groups(window.groups).out(out).build_once(graph)
+            sliding!(conv, window)
+                .groups(window.groups)
+                .available_memory(memory)
+                .out(out)
+                .build_once(graph)
         }
         Op::Pool(kind, ref window) => {
             let pool = ops::Pool::new(&args[0], kind, &*window.kernel);

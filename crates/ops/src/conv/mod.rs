@@ -28,3 +28,4 @@ pub use matmul::Matmul;
 pub use multi::MultiConv;
 pub use plan::{ConvMethod, Pass};
 pub use pool::{Pool, PoolGrad, PoolKind};
+pub use request::AVAILABLE_MEMORY;

@@ -18,7 +18,7 @@ use crate::{Fill, Op, Out, Scale, ScaledAdd};
 /// The most multiplications in one step: hours of replay, and within the planner's arithmetic.
 const MOST_PRODUCTS: f64 = (1u64 << 46) as f64;
 /// The share of a tile for temporaries, by default (PopLibs).
-pub(super) const AVAILABLE_MEMORY: f64 = 0.6;
+pub const AVAILABLE_MEMORY: f64 = 0.6;
 
 choice_param!(Pass {
     "inference_fwd" => InferenceFwd, "training_fwd" => TrainingFwd, "training_bwd" => TrainingBwd,

@@ -53,7 +53,9 @@ pub(super) fn check_len(key: &'static str, list: &[u64], axes: usize) -> Result<
     Err(Fault::new(
         Code::BadShape,
         key,
-        format!("`{key}` is {list:?}, but the field has {axes} dimension(s)"),
+        format!(
+            "`{key}` is {list:?}, but must have one number for each of {axes} field dimension(s)"
+        ),
     ))
 }
 

@@ -116,7 +116,7 @@ impl fmt::Display for Comparison {
             writeln!(f, "  and {rest} smaller changes; --json lists all")?;
         }
         if !self.settings.is_empty() {
-            writeln!(f, "  The machine or the parameters differ too:")?;
+            writeln!(f, "  The settings differ too:")?;
         }
         self.settings.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))
     }

@@ -44,10 +44,12 @@ function barChart({ id, label, height, format, state, describe, choose }) {
       write(pen, grouped(index), middleOf(index), height - 10, "center", colours.muted);
     }
     write(pen, label, MARGIN.left - 16, height - 10, "right", colours.muted);
-    if (showsLimit) fill(pen, colours.bad, MARGIN.left, heightOf(limit), pixels, 1);
+    if (showsLimit) fill(pen, colours.ink, MARGIN.left, heightOf(limit), pixels, 1);
     if (limit) {
       const [text, y] = showsLimit ? [`limit ${format(limit)}`, heightOf(limit) - 8] : [`the limit, ${format(limit)}, is far above`, 6];
-      write(pen, text, width - MARGIN.right, y, "right", showsLimit ? colours.bad : colours.muted);
+      const room = pen.measureText(text).width + 8;
+      fill(pen, colours.card, width - MARGIN.right - room, y - 7, room, 14);
+      write(pen, text, width - MARGIN.right, y, "right", showsLimit ? colours.ink : colours.muted);
     }
     if (chosen != null) fill(pen, colours.ink, middleOf(chosen) - 1, MARGIN.top, 2, heightOf(0) - MARGIN.top);
   }
