@@ -20,7 +20,9 @@ const LONGEST_SIDE: u64 = 16;
 /// Sides that are multiples of this suit the quickest vertices.
 const FAST_SIDE: u64 = 4;
 /// The elements that are looked at to tell whether a copy crosses tiles.
-const SAMPLES: u64 = 31;
+const SAMPLES: u64 = 32;
+/// A prime above the length of any tensor.
+const SCATTER: u64 = 1_779_033_704_051;
 
 /// `input` laid out as `like`, which has as many elements, if transposing it is cheaper than
 /// working across the mismatch; otherwise `input` itself.
@@ -278,7 +280,9 @@ fn count(pieces: &[Piece]) -> u64 {
 
 fn crosses_tiles(graph: &Graph, from: &Tensor, to: &Tensor) -> Result<bool> {
     let (from, to) = (from.flatten()?, to.flatten()?);
-    for position in (0..SAMPLES).map(|sample| (sample * from.len() / SAMPLES) as i64) {
+    // Evenly spaced samples can all lie on a diagonal, which stays on its tiles.
+    let scattered = |sample: u64| (sample.pow(3) * SCATTER % from.len()) as i64;
+    for position in (0..SAMPLES).map(scattered) {
         let tile =
             |tensor: &Tensor| tensor.index(0, position).map(|one| graph.placement(&one)[0].0);
         if tile(&from)? != tile(&to)? {
