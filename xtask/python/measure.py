@@ -22,7 +22,8 @@ class Row:
 
     def __str__(self) -> str:
         ratio = self.ours / self.peer
-        goal = "" if self.goal is None else f"{self.goal:g}{', missed' * (ratio > self.goal)}"
+        goal = "" if self.goal is None else f"{self.goal:g}"
+        goal += ", missed" if self.goal is not None and ratio > self.goal else ""
         sides = f"{self.ours:,.1f} {self.unit} | {self.peer:,.1f} {self.unit}"
         return f"| {self.name} | {sides} | {ratio:.2f} | {goal} |"
 

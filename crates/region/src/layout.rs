@@ -116,6 +116,15 @@ impl Layout {
         Self { len, digits, boxes, homes, strides, blocks, slots_before, tree, fingerprint }
     }
 
+    /// With the index that [`Layout::locate`] would otherwise build when it is first needed.
+    #[must_use]
+    pub fn indexed(self) -> Self {
+        if self.digits.rank() > 1 {
+            self.tree.get_or_init(|| Tree::new(&self.boxes));
+        }
+        self
+    }
+
     /// The number of elements.
     pub fn len(&self) -> u64 {
         self.len

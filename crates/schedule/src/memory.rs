@@ -9,6 +9,7 @@ use ipusim_diagnostic::{Diagnostic, diagnostic};
 use ipusim_graph::Graph;
 use ipusim_machine::Bytes;
 use ipusim_region::{TensorId, TileId};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::liveness::{Lives, Time};
@@ -246,7 +247,7 @@ impl<'a> Census<'a> {
             });
             (buffer, total)
         };
-        self.buffers().map(size).collect()
+        Vec::from_iter(self.buffers()).into_par_iter().with_min_len(64).map(size).collect()
     }
 
     fn alive_over_time(&self, sizes: &[(BufferId, Bytes)]) -> Vec<Bytes> {

@@ -258,10 +258,11 @@ impl Homes {
         }
     }
 
-    /// Visits each share with its elements, as pieces of (place in the share, index) of what `view`
+    /// Visits each share of `cells` with its elements, as pieces of (place in the share, index) of what `view`
     /// shows the operand to be, and the places of its zeros. Stops, with `None`, when `visit` does.
     pub fn each_share(
         &self,
+        cells: Range<usize>,
         indexing: &Indexing,
         view: &View,
         mut visit: impl FnMut(&Share, &mut Vec<(TensorId, Piece)>, &mut Vec<Pattern>) -> Option<()>,
@@ -269,8 +270,12 @@ impl Homes {
         let (indexing, map) = (indexing.fused(), view.mapper());
         let (mut cell_pieces, mut cell_zeros) = (Vec::new(), Vec::new());
         let (mut pieces, mut zeros) = (Vec::new(), Vec::new());
-        for (cell, dealt) in
-            self.indices().zip(&self.cells).filter(|(_, dealt)| !dealt.0.is_empty())
+        for (cell, dealt) in self
+            .indices()
+            .zip(&self.cells)
+            .take(cells.end)
+            .skip(cells.start)
+            .filter(|(_, dealt)| !dealt.0.is_empty())
         {
             cell_pieces.clear();
             cell_zeros.clear();
@@ -307,7 +312,7 @@ impl Homes {
     pub fn layout_under(&self, indexing: &Indexing, view: &View) -> Layout {
         let mut placed = Vec::with_capacity(self.cells.iter().map(|cell| cell.0.len()).sum());
         let mut used = FxHashMap::<TileId, i64>::default();
-        self.each_share(indexing, view, |share, pieces, zeros| {
+        self.each_share(0..self.cells.len(), indexing, view, |share, pieces, zeros| {
             let used = used.entry(share.tile).or_default();
             let first = *used;
             for (_, piece) in pieces.drain(..) {
@@ -328,18 +333,23 @@ impl Homes {
     /// If so, the shares now name those slots.
     pub fn find_in(&mut self, graph: &Graph, tensor: &Tensor, indexing: &Indexing) -> bool {
         let mut homes = Vec::new();
-        let found = self.each_share(indexing, tensor.view(), |share, pieces, zeros| {
-            let (mut home, mut fits) = (None, zeros.is_empty());
-            for (id, piece) in pieces.drain(..) {
-                graph.layout(id).locate(piece, &mut |tile, piece| {
-                    let own = (id, (piece.base[1] - piece.base[0]) as u64);
-                    fits &= tile == share.tile
-                        && *home.get_or_insert(own) == own
-                        && piece.dims.iter().all(|dim| dim.step[0] == dim.step[1]);
-                });
-            }
-            home.filter(|_| fits).map(|home| homes.push(home))
-        });
+        let found = self.each_share(
+            0..self.cells.len(),
+            indexing,
+            tensor.view(),
+            |share, pieces, zeros| {
+                let (mut home, mut fits) = (None, zeros.is_empty());
+                for (id, piece) in pieces.drain(..) {
+                    graph.layout(id).locate(piece, &mut |tile, piece| {
+                        let own = (id, (piece.base[1] - piece.base[0]) as u64);
+                        fits &= tile == share.tile
+                            && *home.get_or_insert(own) == own
+                            && piece.dims.iter().all(|dim| dim.step[0] == dim.step[1]);
+                    });
+                }
+                home.filter(|_| fits).map(|home| homes.push(home))
+            },
+        );
         let shares = self.cells.iter_mut().flat_map(|cell| &mut cell.0);
         shares.zip(homes).for_each(|(share, home)| share.home = home);
         found.is_some()

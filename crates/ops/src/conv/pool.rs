@@ -18,7 +18,7 @@ use super::geometry::Geometry;
 use super::grouping::{Venue, regrouped};
 use super::homes::{Block, Dealt, Homes, Order, signed, unsigned};
 use super::indexing::{FIELD, INNER, Indexing, OUTER, RANK};
-use super::lower::{Edges, Operand, Window, Zeros, create_output, tile_list};
+use super::lower::{Edges, Operand, Window, Zeros, create_output, output_layout, tile_list};
 use super::plan::useful_splits;
 use super::request::{described, tiles_for};
 use super::rows::part;
@@ -264,13 +264,15 @@ impl Pooling {
             Dealt::new(len, len, len, free.next().expect("there is a tile for each cell"))
         });
         let name = if existing.is_some() { graph.label("result") } else { out.name(graph) };
+        let (external, indexing) = (External::Activations, Indexing::of(inside));
+        let layout = output_layout(external, dtype, inside, &homes, &indexing)?;
         let [result, _] = create_output(
             graph,
-            (&name, External::Activations),
+            (&name, external),
             dtype,
             inside,
-            &mut homes,
-            &Indexing::of(inside),
+            (&mut homes, layout),
+            &indexing,
         )?;
         let (mut recipe, pooling) = (Recipe::new(""), self.clone());
         recipe.add(homes.cells.len(), move |_, set| {

@@ -2,6 +2,7 @@
 //!
 //! Convolutions that are lowered together share each of those steps.
 
+mod beside;
 mod operand;
 mod output;
 mod partition;
@@ -17,7 +18,7 @@ use ipusim_region::TileId;
 use ipusim_vertex::DType;
 
 pub(crate) use operand::{Edges, Operand, Window, Zeros};
-pub(crate) use output::create as create_output;
+pub(crate) use output::{create as create_output, layout as output_layout};
 
 use super::geometry::{Geometry, PerAxis};
 use super::grouping::Venue;
@@ -27,6 +28,7 @@ use super::plan::{Choice, Options, Pass, Plan, Target, next_depth, note, plan};
 use super::rows::part;
 use super::shapes::External;
 use super::transform::{Deferred, Transformed, defer_dilation};
+use beside::beside;
 use operand::Wishes;
 use partition::Partition;
 use sum::Summer;
@@ -147,41 +149,41 @@ impl<'a> Lowering<'a> {
         let (splits, pass, swap) =
             (&plan.splits, job.options.pass, usize::from(plan.transform.swap));
         let is_reshaped = !plan.transform.expand.is_empty() || !plan.transform.fold.is_empty();
-        let mut prepare = |which: usize, indexing, homes, least, receivers| {
+        let wishes = |which: usize, homes, least, receivers| {
             // A backward pass turns the forward weights over where they are.
             let is_turned = pass == Some(Pass::TrainingBwd) && which == 1;
             let always_staged = is_reshaped || is_turned || pass == Some(Pass::TrainingWu);
             let venue = if is_turned { Venue::Home } else { Venue::Spread(&all) };
-            let wishes = Wishes { homes, least, tiles: &used, receivers, always_staged, venue };
-            Operand::prepare(graph, transposes, &job.operands[which], indexing, wishes)
+            Wishes { homes, least, tiles: &used, receivers, always_staged, venue, layout: None }
         };
-        let input_receivers = splits.outputs * splits.depth() / splits.inputs;
-        let [input, weights] = [
-            prepare(
-                swap,
-                input,
-                partition.input_homes(),
-                partition.input_order().1,
-                input_receivers,
-            )?,
-            prepare(
-                1 - swap,
-                weights,
-                partition.weight_homes(),
-                partition.weight_order().1,
-                splits.positions(),
-            )?,
-        ];
-
-        let mut homes = partition.output_homes(plan.method.partials().vector_width());
-        let [stored, result] = output::create(
-            graph,
-            (&job.name, job.external),
-            dense.dtype,
-            &dense.shapes()[2],
-            &mut homes,
-            &output,
-        )?;
+        let [of_input, of_weights] = [swap, 1 - swap].map(|which| &job.operands[which]);
+        let (shape, weights_are_mapped) = (&dense.shapes()[2], graph.is_mapped(of_weights));
+        let weight_wishes = || {
+            let least = partition.weight_order().1;
+            let wishes = wishes(1 - swap, partition.weight_homes(), least, splits.positions());
+            let layout =
+                (!weights_are_mapped).then(|| wishes.fresh_layout(of_weights, &weights.fused()));
+            Wishes { layout, ..wishes }
+        };
+        let prepare_input = || {
+            let receivers = splits.outputs * splits.depth() / splits.inputs;
+            let wishes =
+                wishes(swap, partition.input_homes(), partition.input_order().1, receivers);
+            Operand::prepare(graph, transposes, of_input, input, wishes)
+        };
+        let lay_out_result = || {
+            let homes = partition.output_homes(plan.method.partials().vector_width());
+            let layout = output::layout(job.external, dense.dtype, shape, &homes, &output);
+            layout.map(|layout| (homes, layout.indexed()))
+        };
+        let operands = || beside(used.len(), prepare_input, weight_wishes);
+        let (operands, result) = beside(used.len(), operands, lay_out_result)?;
+        let ((input, weight_wishes), (mut homes, layout)) = (operands?, result?);
+        let (input, weights) =
+            (input?, Operand::prepare(graph, transposes, of_weights, weights, weight_wishes)?);
+        let named = (&*job.name, job.external);
+        let [stored, result] =
+            output::create(graph, named, dense.dtype, shape, (&mut homes, layout), &output)?;
         if plan.serial.outputs > 1 {
             graph.write_undef(&stored)?;
         }

@@ -9,6 +9,7 @@ use ipusim_vertex::DType;
 use num_integer::Integer;
 use rustc_hash::FxHashMap;
 
+use super::beside::beside;
 use crate::conv::grouping::{Run, Venue, groupings, regrouped};
 use crate::conv::homes::{Block, Homes, Order, id_of, settle, store};
 use crate::conv::indexing::{Bound, FIELD, Indexing, RANK, confine};
@@ -80,6 +81,19 @@ pub(super) struct Wishes<'a> {
     pub always_staged: bool,
     /// Where it is transposed, if it has to be.
     pub venue: Venue<'a>,
+    /// Its [`Wishes::fresh_layout`], if that is known already.
+    pub layout: Option<Layout>,
+}
+
+impl Wishes<'_> {
+    /// The layout for `tensor` if it has none.
+    pub fn fresh_layout(&self, tensor: &Tensor, indexing: &Indexing) -> Layout {
+        match indexing.is_expanded() {
+            true => Homes::spread(self.homes.order, tensor.shape(), self.least, self.tiles)
+                .layout(&Indexing::of(tensor.shape()), tensor.shape()),
+            false => self.homes.layout(indexing, tensor.shape()),
+        }
+    }
 }
 
 /// An operand that vertices can read.
@@ -109,9 +123,12 @@ impl Operand {
         transposes: &mut ComputeSet,
         tensor: &Tensor,
         indexing: Indexing,
-        wishes: Wishes,
+        mut wishes: Wishes,
     ) -> Result<Self> {
-        let Wishes { mut homes, least, tiles, .. } = wishes;
+        let fresh = (!graph.is_mapped(tensor)).then(|| {
+            wishes.layout.take().unwrap_or_else(|| wishes.fresh_layout(tensor, &indexing.fused()))
+        });
+        let mut homes = wishes.homes;
         let wanted = wanted_run(&indexing, homes.order);
         let mut operand = Self::in_place(tensor.clone(), indexing.fused(), homes.order);
         let indexing = &operand.indexing;
@@ -120,12 +137,7 @@ impl Operand {
             !indexing.is_expanded() && homes.shape().iter().product::<u64>() == tensor.len();
         operand.grows = !may_fit;
         let mut is_ours = None;
-        if !graph.is_mapped(tensor) {
-            let layout = Arc::new(match indexing.is_expanded() {
-                true => Homes::spread(homes.order, tensor.shape(), least, tiles)
-                    .layout(&Indexing::of(tensor.shape()), tensor.shape()),
-                false => homes.layout(indexing, tensor.shape()),
-            });
+        if let Some(layout) = fresh.map(Arc::new) {
             graph.offer_layout(tensor, &layout);
             is_ours =
                 tensor.view().whole_tensor().filter(|&id| Arc::ptr_eq(graph.layout(id), &layout));
@@ -165,12 +177,19 @@ impl Operand {
         if self.grows {
             zeros.make(graph)?;
         }
-        let mut listed = Listed::default();
-        homes.each_share(&self.indexing, self.tensor.view(), |share, pieces, places| {
-            let padding = places.drain(..).map(|places| zeros.fill(share.tile, places));
-            listed.push(pieces.drain(..).chain(padding));
-            Some(())
-        });
+        let (homes, zeros, middle) = (&*homes, &*zeros, homes.cells.len() / 2);
+        let list = |cells| {
+            let mut listed = Listed::default();
+            homes.each_share(cells, &self.indexing, self.tensor.view(), |share, pieces, places| {
+                let padding = places.drain(..).map(|places| zeros.fill(share.tile, places));
+                listed.push(pieces.drain(..).chain(padding));
+                Some(())
+            });
+            listed
+        };
+        let (mut listed, rest) =
+            beside(zeros.tiles.len(), || list(0..middle), || list(middle..homes.cells.len()))?;
+        listed.append(rest);
         Ok(Some([Tensor::from_view(View::listed(listed), dtype), staged]))
     }
 

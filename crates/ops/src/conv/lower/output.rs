@@ -14,6 +14,25 @@ use crate::conv::shapes::External;
 use crate::conv::transform::Deferred;
 use crate::fill::add_fill_vertices;
 
+fn is_padded(homes: &Homes, shape: &[u64]) -> bool {
+    homes.shape().iter().product::<u64>() != shape.iter().product()
+}
+
+/// The layout that [`create`] needs.
+pub(crate) fn layout(
+    external: External,
+    dtype: DType,
+    shape: &[u64],
+    homes: &Homes,
+    indexing: &Indexing,
+) -> Result<Layout> {
+    if is_padded(homes, shape) {
+        return Ok(homes.layout(&Indexing::of(&homes.shape()), &homes.shape()));
+    }
+    let outside = Tensor::from_view(View::of_tensor(TensorId(0), &external.shape(shape)), dtype);
+    Ok(homes.layout_under(indexing, external.internal(&outside, shape[GROUPS])?.view()))
+}
+
 /// Makes the tensor that `homes` are in, and gives it and its view of the internal `shape`. With
 /// no padding it is a plain tensor of the external shape.
 pub(crate) fn create(
@@ -21,22 +40,16 @@ pub(crate) fn create(
     (name, external): (&str, External),
     dtype: DType,
     shape: &[u64],
-    homes: &mut Homes,
+    (homes, layout): (&mut Homes, Layout),
     indexing: &Indexing,
 ) -> Result<[Tensor; 2]> {
     let padded = homes.shape();
-    if padded.iter().product::<u64>() == shape.iter().product() {
-        let outside = external.shape(shape);
-        let inside = external.internal(
-            &Tensor::from_view(View::of_tensor(TensorId(0), &outside), dtype),
-            shape[GROUPS],
-        )?;
-        let layout = homes.layout_under(indexing, inside.view());
-        let tensor = graph.tensor_with_layout(name, dtype, &outside, Arc::new(layout))?;
+    if !is_padded(homes, shape) {
+        let tensor =
+            graph.tensor_with_layout(name, dtype, &external.shape(shape), Arc::new(layout))?;
         settle(&mut homes.cells, id_of(&tensor));
         return Ok([tensor.clone(), external.internal(&tensor, shape[GROUPS])?]);
     }
-    let layout = homes.layout(&Indexing::of(&padded), &padded);
     let tensor = graph.tensor_with_layout(name, dtype, &padded, Arc::new(layout))?;
     settle(&mut homes.cells, id_of(&tensor));
     let real = (0..FIELD)
