@@ -115,6 +115,25 @@ fn each_track_of_a_trace_is_in_order_and_the_steps_fill_the_run() {
 }
 
 #[test]
+fn slices_do_not_overlap_whether_a_viewer_adds_floats_or_truncates_them() {
+    let sandbox = Sandbox::new();
+    sandbox.copy_in("examples", ".");
+    sandbox.succeed("estimate train.toml --trace t.json");
+    let mut ends = std::collections::BTreeMap::new();
+    // By default serde_json may read a float one unit off, which is what matters here.
+    for event in sandbox.read("t.json").lines().filter(|line| line.contains(r#""ph":"X""#)) {
+        let [tid, ts, dur] = ["tid", "ts", "dur"].map(|key| {
+            let (_, rest) = event.split_once(&format!("\"{key}\":")).unwrap();
+            rest.split([',', '}']).next().unwrap().parse::<f64>().unwrap()
+        });
+        let [start, len] = [ts, dur].map(|microseconds| (microseconds * 1e3) as u64);
+        let last = ends.insert(tid as u32, (ts + dur, start + len)).unwrap_or_default();
+        assert!(ts >= last.0 && start >= last.1, "{event}");
+    }
+    assert!(ends.len() > 1);
+}
+
+#[test]
 fn a_page_is_written_when_the_graph_does_not_fit_and_keeps_names_as_text() {
     let sandbox = Sandbox::with_graph(&GRAPH.replace("name = 'work'", "name = '</script><b>'"));
     for command in ["run", "estimate"] {

@@ -1,4 +1,4 @@
-"""Drives the profile and sweep pages in headless Chromium, and tries the schema on the examples."""
+"""Drives the pages and opens traces in headless Chromium, and tries the schema on the examples."""
 
 import json
 import os
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import tomllib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -214,6 +215,43 @@ def sweep(verdicts: Verdicts) -> None:
         verdicts.hold("sweep: the plot", lines == 5 and colours_in(page, "#plot") > 5, lines)
 
 
+def trace(verdicts: Verdicts) -> None:
+    """Reads traces with the importer of DevTools' Performance panel."""
+    script = """async (text) => {
+        const { TraceModel } = await import("devtools://devtools/bundled/models/trace/trace.js");
+        const model = TraceModel.Model.createWithAllHandlers();
+        await model.parse(JSON.parse(text).traceEvents);
+        const processes = [...model.parsedTrace().data.Renderer.processes.values()];
+        const slices = ({ tree }) => [...tree.roots].map((node) => node.entry);
+        const threads = processes.flatMap((process) => [...process.threads.values()]);
+        return JSON.stringify(Object.fromEntries(threads.map((x) => [x.name, slices(x)])));
+    }"""
+    with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
+        page = playwright.chromium.launch(executable_path=chromium()).new_page()
+        page.goto("devtools://devtools/bundled/trace_app.html")
+        path = Path(folder, "trace.json")
+        graphs = ["train.toml --param=steps=3", "batch_norm_replicas.toml", "convnet.onnx"]
+        for graph, *flags in map(str.split, graphs):
+            result = ipusim("estimate", f"examples/{graph}", *flags, f"--trace={path}").result
+            tracks = json.loads(page.evaluate(script, path.read_text()))
+            # One that overlaps another is dropped or nested, and so is no root.
+            written = sum(x.get("dur", 0) > 0 for x in json.loads(path.read_text())["traceEvents"])
+            shown = sum(x["dur"] > 0 for slices in tracks.values() for x in slices)
+            verdicts.hold(f"trace of {graph}: {written} slices", shown == written, shown)
+
+            hertz = result["machine"]["clock_hz"]
+            ours: Counter[tuple[str, str]] = Counter()
+            for step in result["steps"]:
+                ours[step["name"], step["kind"]] += step["cycles"]
+            theirs: Counter[tuple[str, str]] = Counter()
+            for event in tracks["Steps"]:
+                theirs[event["name"], event["cat"]] += event["args"]["cycles"]
+            off = max(
+                abs(x["dur"] * 1e3 - x["args"]["cycles"] / hertz * 1e9) for x in tracks["Steps"]
+            )
+            verdicts.hold(f"trace of {graph}: steps", ours == theirs and off <= 1, f"±{off:.2f} ns")
+
+
 def schema(verdicts: Verdicts) -> None:
     described = ipusim("schema").result
     jsonschema.Draft7Validator.check_schema(described)
@@ -237,4 +275,4 @@ def schema(verdicts: Verdicts) -> None:
 
 
 if __name__ == "__main__":
-    run_checks([small, resnet, misfit, sweep, schema])
+    run_checks([small, resnet, misfit, sweep, trace, schema])

@@ -49,7 +49,7 @@ pub fn trace(
         if let Moment::Step(step) = moment {
             let bytes = timing.steps[step].live_bytes;
             if live.replace(bytes) != Some(bytes) {
-                let ts = writer.nanoseconds(latest[0]) / 1e3;
+                let ts = writer.microseconds(latest[0]);
                 writer.event(json!({"ph": "C", "pid": PROGRAM, "name": "Live memory", "ts": ts, "args": {"bytes": bytes}}));
             }
             waits_until = if timing.course.barriers[step] { latest[0] } else { waits_until };
@@ -98,16 +98,24 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     /// Viewers round to whole nanoseconds, which could make neighbours overlap unless it is done here.
-    fn nanoseconds(&self, cycles: Cycles) -> f64 {
-        (self.machine.seconds(cycles) * 1e9).round()
+    fn microseconds(&self, cycles: Cycles) -> f64 {
+        let nanoseconds = (self.machine.seconds(cycles) * 1e9).round();
+        let nearest = nanoseconds / 1e3;
+        // A viewer that truncates on the way back would take 1.001 for 1,000 ns.
+        if nearest * 1e3 < nanoseconds { nearest.next_up() } else { nearest }
     }
 
     fn slice(&mut self, [pid, tid]: [u32; 2], name: &str, kind: &str, [start, end]: [Cycles; 2]) {
         if end > start {
-            let (from, to) = (self.nanoseconds(start), self.nanoseconds(end));
+            let (ts, until) = (self.microseconds(start), self.microseconds(end));
+            // A viewer adds these as floats, and drops a slice that then starts inside the last one.
+            let mut dur = ((until - ts) * 1e3).round() / 1e3;
+            if ts + dur > until {
+                dur = (until - ts).next_down();
+            }
             self.event(json!({
                 "ph": "X", "pid": pid, "tid": tid, "name": name, "cat": kind,
-                "ts": from / 1e3, "dur": (to - from) / 1e3,
+                "ts": ts, "dur": dur,
                 "args": {"start": start, "cycles": end - start},
             }));
         }
