@@ -145,7 +145,7 @@ impl Saved {
         let place = self.0.names().unwrap().iter().position(|own| own == name).expect(name);
         let stored = self.0.array(place).unwrap();
         let dtype = stored.dtype().unwrap();
-        let array = stored.read(dtype).unwrap();
+        let (array, _) = stored.read(dtype).unwrap();
         (array.shape().to_vec(), array.values().to_f64())
     }
 

@@ -34,6 +34,8 @@ fn a_model_that_is_wrong_or_unsupported() {
         ("y = Add x lost", UnknownName, "`lost` is missing"),
         ("y = Relu x; output z", UnknownName, "output `z` is missing"),
         ("y = Relu x; y = Neg x", BadValue, "more than once"),
+        ("input x f32 [2,3]; y = Neg x", BadValue, "input `x` is defined more than once"),
+        ("weight w f32 [1]; weight w f32 [1]; y = Neg w", BadValue, "initializer `w` is defined"),
         ("y = Add x", BadValue, "input number 2 is missing"),
         ("y = Relu x x", BadValue, "at most 1"),
         ("a = TopK x; b = Relu a; c = Einsum b; d = TopK c", Unsupported, "ops: Einsum, TopK"),

@@ -50,6 +50,44 @@ fn an_input_that_decides_a_shape_is_read_even_by_an_estimate() {
 }
 
 #[test]
+fn an_initializer_is_the_default_of_the_input_of_its_name() {
+    let sandbox = Model::new("input w f32 [n]; weight w f32 [2] [1,2]; y = Neg w").sandbox();
+    sandbox.write("2.pb", pb("w", "f32", &[2], &[3.0, 4.0]));
+    sandbox.write("3.pb", pb("w", "f32", &[3], &[5.0, 6.0, 7.0]));
+    sandbox.write("matrix.pb", pb("w", "f32", &[1, 2], &[3.0, 4.0]));
+    for (input, wanted) in [
+        ("", &[-1.0, -2.0][..]),
+        ("--input 2.pb", &[-3.0, -4.0]),
+        ("--input 3.pb", &[-5.0, -6.0, -7.0]),
+    ] {
+        sandbox.succeed(&format!("run m.onnx --out o.npz {input}"));
+        assert_eq!(sandbox.saved("o.npz").values("y"), wanted);
+    }
+    sandbox.fail("run m.onnx --input matrix.pb", 2, "bad-shape");
+}
+
+#[test]
+fn a_value_past_the_range_of_its_input_becomes_infinite_with_a_warning() {
+    let header =
+        b"\x93NUMPY\x01\x00\x38\x00{'descr': '<f8', 'fortran_order': False, 'shape': (2,)}\n";
+    let npy = [&header[..], [1.0, 1e300].map(f64::to_le_bytes).as_flattened()].concat();
+    // The weight's negation is folded.
+    for (role, ty) in [("input", "f32"), ("input", "f16"), ("weight", "f32")] {
+        let sandbox = Model::new(&format!("{role} x {ty} [2]; y = Neg x")).sandbox();
+        sandbox.write("x.pb", pb("x", "f64", &[2], &[1.0, 1e300]));
+        sandbox.write("x.npy", &npy);
+        for file in ["x.pb", "x.npy"] {
+            let result = sandbox.json(&format!("run m.onnx --input x={file} --out o.npz"));
+            let wanted = format!(
+                "the input `x` holds 1e300 at [1], which is past {ty}'s range and becomes infinite"
+            );
+            assert_eq!(result["diagnostics"][0]["message"], wanted, "{role} from {file}");
+            assert_eq!(sandbox.saved("o.npz").values("y"), [-1.0, f64::NEG_INFINITY]);
+        }
+    }
+}
+
+#[test]
 fn outputs_keep_their_names_and_int64() {
     let sandbox = Model::new("input x i64 [2]; ../y:0 = Neg x").sandbox();
     sandbox.write("x.pb", pb("x", "i64", &[2], &[3.0, -4.0]));
@@ -74,10 +112,11 @@ fn the_flags_are_for_models_and_a_snapshot_records_them() {
     Sandbox::with_graph("program = []").fail("run g.toml --grad", 2, "bad-value");
 }
 
-/// `model/m.onnx`, whose one weight of two floats is 4 bytes into the file at `location`.
+/// `model/m.onnx`, whose one weight of two floats is 4 bytes into the file at `location`: of two
+/// offsets, the later counts.
 fn with_external_weight(sandbox: &Sandbox, location: &str) {
     let mut model = Model::new("weight w f32 [2]; y = Neg w");
-    let entries = [("location", location), ("offset", "4"), ("length", "8")]
+    let entries = [("offset", "0"), ("location", location), ("offset", "4"), ("length", "8")]
         .map(|(key, value)| StringStringEntryProto { key: key.into(), value: value.into() });
     let weight = &mut model.graph.initializer[0];
     (weight.external_data, weight.data_location) = (entries.into(), TensorProto::EXTERNAL);
@@ -92,13 +131,16 @@ fn external_data_is_read_only_from_the_models_folder() {
     sandbox.write("model/short.bin", &floats.as_flattened()[..11]);
     sandbox.write("model/pointer.bin", "version https://git-lfs.github.com/spec/v1\n");
     sandbox.write("outside.bin", floats.as_flattened());
-    with_external_weight(&sandbox, "data/w.bin");
-    sandbox.succeed("run model/m.onnx --out o.npz");
-    assert_eq!(sandbox.saved("o.npz").values("y"), [-1.0, -2.0]);
+    for location in ["data/w.bin", "./data/../data/w.bin"] {
+        with_external_weight(&sandbox, location);
+        sandbox.succeed("run model/m.onnx --out o.npz");
+        assert_eq!(sandbox.saved("o.npz").values("y"), [-1.0, -2.0]);
+    }
 
     let outside = sandbox.path("outside.bin");
     let mut refused = vec![
         ("../outside.bin", "bad-value", "outside the model's folder"),
+        ("data/../../outside.bin", "bad-value", "outside the model's folder"),
         (outside.to_str().unwrap(), "bad-value", "outside the model's folder"),
         ("absent.bin", "io", "absent.bin"),
         ("data", "io", "not a plain file"),

@@ -14,6 +14,7 @@ mod gradients;
 mod reference;
 mod text;
 mod types;
+mod wire;
 
 use ipusim::{DType, Diagnostics, OnnxOptions, Report, Simulator, StepKind, load_onnx};
 use sandbox::Sandbox;

@@ -62,7 +62,8 @@ impl Model {
 
     pub fn bytes(&self) -> Vec<u8> {
         let opset_import = vec![OperatorSetIdProto { domain: String::new(), version: self.opset }];
-        ModelProto { ir_version: 10, graph: Some(self.graph.clone()), opset_import }.encode_to_vec()
+        let graph = Some(self.graph.clone());
+        ModelProto { ir_version: 10, graph, opset_import, functions: Vec::new() }.encode_to_vec()
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &str> {

@@ -16,7 +16,7 @@ mod parse;
 mod schema;
 mod tree;
 
-pub use arrays::{Destination, Saved, StoredArray, TensorFile};
+pub use arrays::{Destination, Overflow, Saved, StoredArray, TensorFile};
 pub use build::{Form, StepKey, StepType, find_codelet, find_family, step_types};
 pub use disk::{
     abandon_files, abandon_files_at_once, cannot, read_text, write_whole, write_whole_with,

@@ -1,6 +1,7 @@
 //! Matches the caller's values with the model's inputs, and binds the symbolic dimensions.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use ipusim_diagnostic::{Diagnostic, Diagnostics, Result, Severity, diagnostic, unknown_name};
@@ -12,13 +13,14 @@ use crate::mapped::Mapped;
 use crate::model::{Model, about};
 use crate::options::Given;
 use crate::proto::{TensorProto, TensorTypeProto, ValueInfoProto};
-use crate::source::Source;
+use crate::source::{Source, Values};
 use crate::stored::Stored;
 use crate::types::Type;
 use crate::{Options, listed};
 
 pub struct Inputs {
-    /// The model's inputs that no initializer stands for, with their types and shapes.
+    /// The model's inputs that no initializer stands for, with their types and shapes. An input
+    /// whose values have another shape than its initializer is among them.
     pub variables: Vec<(String, Type, Vec<u64>)>,
     /// The caller's values, for those and for weights.
     pub given: FxHashMap<String, Source>,
@@ -41,19 +43,27 @@ enum Dim {
 impl Inputs {
     /// Any warning goes to `graph`.
     pub fn bind(model: &Model, options: &Options, graph: &mut Graph) -> Result<Self, Diagnostics> {
-        let weights = FxHashSet::from_iter(model.weights.iter().map(|(name, _)| &**name));
-        let open = model.inputs.iter().filter(|input| !weights.contains(&*input.name));
-        let declared = open.map(Declared::new).collect::<Result<Vec<_>>>()?;
+        let weights = FxHashMap::from_iter(model.weights.iter().map(|(name, x)| (&**name, x)));
+        let open = model.inputs.iter().filter(|input| !weights.contains_key(&*input.name));
+        let mut declared = open.map(Declared::new).collect::<Result<Vec<_>>>()?;
         let inputs = Vec::from_iter(declared.iter().map(|input| input.name));
-        let names = Names { all: weights.into_iter().chain(inputs.clone()).collect(), inputs };
+        let names = Names { all: weights.keys().copied().chain(inputs.clone()).collect(), inputs };
 
         let mut given = FxHashMap::default();
         for one in &options.inputs {
             match one {
                 Given::Array(name, array) => {
-                    given.insert(names.check(name)?, Source::Array(array.clone()));
+                    given.insert(names.check(name)?, Source::new(Values::Array(array.clone())));
                 }
                 Given::File(input) => given.extend(names.read(input, graph)?),
+            }
+        }
+        for input in &model.inputs {
+            if let (Some(Ok(default)), Some(values)) =
+                (weights.get(&*input.name), given.get(&input.name))
+                && values.shape()? != default.shape
+            {
+                declared.push(Declared::new(input)?);
             }
         }
         let dims = bind_dims(&declared, &given, &options.dims)?;
@@ -63,6 +73,14 @@ impl Inputs {
             Ok((input.name.to_owned(), input.ty, shape))
         });
         Ok(Self { variables: variables.collect::<Result<_>>()?, given, dims })
+    }
+
+    /// Once the values have been read, warns of those that were past their type's range.
+    pub fn warn_of_overflows(&self, graph: &mut Graph) {
+        let found = self.given.iter().filter_map(|(name, x)| Some((name, x.overflow()?)));
+        for (name, overflow) in BTreeMap::from_iter(found) {
+            graph.warn(overflow.warning(format_args!("the input `{name}`")));
+        }
     }
 }
 
@@ -219,14 +237,14 @@ impl Names<'_> {
                 None if proto.name.is_empty() => return Err(nameless()),
                 None => self.check(&proto.name).map_err(blame)?,
             };
-            return Ok(vec![(name, Source::Stored(Stored::new(proto, &file).map_err(blame)?))]);
+            return Ok(vec![(name, Source::stored(Stored::new(proto, &file).map_err(blame)?))]);
         }
 
         let file = Rc::new(RefCell::new(TensorFile::open(&input.path)?));
-        let contents = file.borrow();
+        let (contents, source) = (file.borrow(), |at| Source::new(Values::File(file.clone(), at)));
         if let Some(name) = name {
             let place = contents.pick(&name)?;
-            return Ok(vec![(name, Source::File(file.clone(), place))]);
+            return Ok(vec![(name, source(place))]);
         }
         let arrays = contents.names().ok_or_else(nameless)?.iter().enumerate();
         let (used, unused): (Vec<_>, Vec<_>) = arrays.partition(|x| self.all.contains(&**x.1));
@@ -240,7 +258,6 @@ impl Names<'_> {
             warning.severity = Severity::Warning;
             graph.warn(warning);
         }
-        let sources = used.into_iter();
-        Ok(sources.map(|(place, name)| (name.clone(), Source::File(file.clone(), place))).collect())
+        Ok(used.into_iter().map(|(place, name)| (name.clone(), source(place))).collect())
     }
 }

@@ -69,6 +69,7 @@ impl Model {
         }
         let emit::Emitted { read_seconds, fusions } =
             emit::emit(&net, &outputs, options, &mut graph)?;
+        inputs.warn_of_overflows(&mut graph);
         let wide = outputs.into_iter().filter(|(_, value)| value.ty == Type::I64);
         let int64_outputs = wide.map(|(name, _)| name).collect();
         Ok(Imported { graph, dims: inputs.dims, int64_outputs, read_seconds, fusions })

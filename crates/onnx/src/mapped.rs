@@ -44,6 +44,10 @@ impl Mapped {
             _ => match M::decode(self.bytes.clone()) {
                 Ok(message) if is_whole(&message) => Ok(message),
                 Ok(_) => Err(not("it is truncated, or of another format")),
+                // Only its text tells prost's errors apart. The limit is prost's too.
+                Err(error) if error.to_string().ends_with("recursion limit reached") => {
+                    Err(diagnostic!(Limit, "`{path}` is nested past the limit of 100 levels"))
+                }
                 Err(error) => Err(not("it is truncated, damaged or of another format")
                     .with_note(error.to_string())),
             },

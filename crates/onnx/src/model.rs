@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use ipusim_diagnostic::{Diagnostic, Diagnostics, Result, diagnostic};
+use rustc_hash::FxHashSet;
 
 use crate::mapped::Mapped;
 use crate::order::sorted;
@@ -19,6 +20,8 @@ pub struct Model {
     pub(crate) opset: i64,
     /// Each comes after those that it reads from.
     pub(crate) nodes: Vec<Node>,
+    /// The ops that the model itself defines.
+    pub(crate) functions: FxHashSet<String>,
     /// A fault in one matters only if it is used.
     pub(crate) weights: Vec<(String, Result<Stored>)>,
     pub(crate) inputs: Vec<ValueInfoProto>,
@@ -29,7 +32,7 @@ pub struct Model {
 pub(crate) struct Node {
     /// Its name, or if it has none its op and its output, as in `Relu(y)`.
     pub label: String,
-    /// With its domain in front, unless that is ONNX's own.
+    /// As [`full_name`] gives it.
     pub op: String,
     /// An empty name is one that is left out.
     pub inputs: Vec<String>,
@@ -45,7 +48,8 @@ pub(crate) enum Attribute {
     Tensor(Result<Stored>),
     Floats(Vec<f32>),
     Ints(Vec<i64>),
-    /// A graph, a list of strings or the like, which no supported op has.
+    /// A graph, a list of strings or the like, which no supported op has; or a reference to an
+    /// attribute of a function, which has no value outside one.
     Other,
 }
 
@@ -71,9 +75,23 @@ impl Model {
             return Err(diagnostic!(Unsupported, "sparse initializers are not supported").into());
         }
         let own = proto.opset_import.iter().filter(|set| is_onnx(&set.domain));
+        let opset = own.map(|set| set.version).max();
+        if opset.is_none()
+            && !proto.opset_import.is_empty()
+            && graph.node.iter().any(|node| is_onnx(&node.domain))
+        {
+            let path = file.path.display();
+            return Err(diagnostic!(
+                Syntax,
+                "`{path}` uses ONNX's ops, but imports no opset of them"
+            )
+            .into());
+        }
+        let functions = proto.functions.iter().map(|x| full_name(&x.domain, &x.name, &x.overload));
         let weights = graph.initializer.into_iter();
         let mut model = Self {
-            opset: own.map(|set| set.version).max().unwrap_or(1),
+            opset: opset.unwrap_or(1),
+            functions: functions.collect(),
             nodes: graph.node.into_iter().map(|node| Node::new(node, &file)).collect(),
             weights: weights.map(|proto| (proto.name.clone(), Stored::new(proto, &file))).collect(),
             inputs: graph.input,
@@ -88,15 +106,21 @@ fn is_onnx(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
+/// As in `domain.Op:overload`, without ONNX's own domain. Only a model's functions have overloads.
+fn full_name(domain: &str, op: &str, overload: &str) -> String {
+    let name = if is_onnx(domain) { op.to_owned() } else { format!("{domain}.{op}") };
+    if overload.is_empty() { name } else { format!("{name}:{overload}") }
+}
+
 impl Node {
     fn new(proto: NodeProto, file: &Mapped) -> Self {
-        let NodeProto { input, output, name, op_type, attribute, domain } = proto;
+        let NodeProto { input, output, name, op_type, attribute, domain, overload } = proto;
         let label = match output.iter().find(|name| !name.is_empty()) {
             _ if !name.is_empty() => name,
             Some(output) => format!("{op_type}({output})"),
             None => op_type.clone(),
         };
-        let op = if is_onnx(&domain) { op_type } else { format!("{domain}.{op_type}") };
+        let op = full_name(&domain, &op_type, &overload);
         let attributes = attribute.into_iter().map(|x| (x.name.clone(), Attribute::new(x, file)));
         Self { label, op, inputs: input, outputs: output, attributes: attributes.collect() }
     }
@@ -118,7 +142,9 @@ impl Attribute {
     fn new(proto: AttributeProto, file: &Mapped) -> Self {
         let is =
             |code: i32, is_present: bool| proto.r#type == code || proto.r#type == 0 && is_present;
-        if is(AttributeProto::FLOAT, proto.f.is_some()) {
+        if !proto.ref_attr_name.is_empty() {
+            Self::Other
+        } else if is(AttributeProto::FLOAT, proto.f.is_some()) {
             Self::Float(proto.f.unwrap_or_default())
         } else if is(AttributeProto::INT, proto.i.is_some()) {
             Self::Int(proto.i.unwrap_or_default())

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use ipusim_diagnostic::{Diagnostic, Result, diagnostic, nearest};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::listed;
 use crate::model::{Model, Node};
@@ -37,8 +37,10 @@ pub fn sorted(model: &mut Model) -> Result<()> {
 /// For each node, the nodes that make its inputs.
 fn sources(model: &Model) -> Result<Vec<Vec<usize>>> {
     let inputs = model.inputs.iter().map(|input| &input.name);
-    let given = inputs.chain(model.weights.iter().map(|(name, _)| name));
-    let mut makers = FxHashMap::from_iter(given.map(|name| (&**name, None)));
+    let weights = model.weights.iter().map(|(name, _)| name);
+    check_distinct("input", inputs.clone())?;
+    check_distinct("initializer", weights.clone())?;
+    let mut makers = FxHashMap::from_iter(inputs.chain(weights).map(|name| (&**name, None)));
     for (index, node) in model.nodes.iter().enumerate() {
         for name in node.outputs.iter().filter(|name| !name.is_empty()) {
             if makers.insert(name, Some(index)).is_some() {
@@ -66,6 +68,13 @@ fn sources(model: &Model) -> Result<Vec<Vec<usize>>> {
     let sources = sources.collect::<Result<_>>()?;
     model.outputs.iter().try_for_each(|output| find(&output.name, "the output").map(drop))?;
     Ok(sources)
+}
+
+fn check_distinct<'m>(role: &str, mut names: impl Iterator<Item = &'m String>) -> Result<()> {
+    let mut seen = FxHashSet::default();
+    names.find(|&name| !seen.insert(name)).map_or(Ok(()), |name| {
+        Err(diagnostic!(BadValue, "the {role} `{name}` is defined more than once"))
+    })
 }
 
 /// A node that still waits has a source that does, so following those comes round to a cycle.

@@ -127,7 +127,8 @@ fn typed_fields(proto: &TensorProto, ty: Type) -> Arc<[u8]> {
 
 /// The place and the length of values that are in a file beside `model`.
 fn external(proto: &TensorProto, model: &Path, needed: u64) -> Result<(Place, u64)> {
-    let entry = |key: &str| proto.external_data.iter().find(|entry| entry.key == key);
+    // Of two entries with one key, ONNX's own reader takes the later.
+    let entry = |key: &str| proto.external_data.iter().rfind(|entry| entry.key == key);
     let number = |key: &str, default: u64| {
         entry(key).map_or(Ok(default), |entry| {
             let text = &entry.value;
@@ -166,10 +167,13 @@ fn beside(model: &Path, location: &str) -> Result<PathBuf> {
         diagnostic!(BadValue, "its external data `{location}` is outside the model's folder")
             .with_help("external data is read only from that folder and those below it")
     };
-    let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    if !Path::new(location).components().all(stays_inside) {
-        return Err(outside());
-    }
+    let depth = Path::new(location).components().try_fold(0usize, |depth, part| match part {
+        Component::Normal(_) => Some(depth + 1),
+        Component::CurDir => Some(depth),
+        Component::ParentDir => depth.checked_sub(1),
+        Component::RootDir | Component::Prefix(_) => None,
+    });
+    depth.ok_or_else(outside)?;
     let path = model.with_file_name(location);
     let is_inside = || -> io::Result<bool> {
         let (real, real_model) = (path.canonicalize()?, model.canonicalize()?);

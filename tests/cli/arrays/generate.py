@@ -5,6 +5,7 @@ Unless its name says otherwise, each array holds [[0, 1, 2], [3, 4, 5]].
 
 import json
 import struct
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,20 @@ np.save(here / "complex.npy", x.astype("c8"))
 with open(here / "version_3.npy", "wb") as file:
     np.lib.format.write_array(file, x.astype("f8"), version=(3, 0))
 save_file({"x": x.astype("f2")}, here / "f16.safetensors", metadata={"format": "np"})
+save_file(
+    {name: np.ascontiguousarray(array) for name, array in every_type.items()},
+    here / "every_type.safetensors",
+)
+np.save(here / "pickled_field.npy", np.zeros(1, dtype=[("a", "f4"), ("b", object)]))
+np.savez(here / "unicode.npz", **{"größe/权重": x})
+for name, member, method in [
+    ("no_suffix.npz", "x", zipfile.ZIP_DEFLATED),
+    ("bzip2.npz", "x.npy", zipfile.ZIP_BZIP2),
+]:
+    with zipfile.ZipFile(here / name, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(member), (here / "f32.npy").read_bytes(), method)
+        archive.writestr(zipfile.ZipInfo("notes.pkl"), b"")
+    assert np.array_equal(np.load(here / name)["x"], x)
 
 # NumPy has no bfloat16: it is the upper half of an f32.
 header = json.dumps(

@@ -1,6 +1,7 @@
 //! Tensor files: NumPy's `.npy` and `.npz`, and safetensors.
 
 mod npy;
+mod overflow;
 mod safetensors;
 mod save;
 mod stored;
@@ -10,9 +11,11 @@ use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use ipusim_diagnostic::{Diagnostic, Result, diagnostic, unknown_name};
+use zip::CompressionMethod::{Deflated, Stored};
 use zip::ZipArchive;
 use zip::result::ZipError;
 
+pub use overflow::Overflow;
 pub use save::{Destination, Saved};
 pub use stored::StoredArray;
 
@@ -50,11 +53,11 @@ impl TensorFile {
         file.rewind().map_err(io)?;
         let (names, format) = match &start[..] {
             start if start.starts_with(npy::MAGIC) => (Vec::new(), Format::Npy(file)),
-            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => open_npz(file, path)?,
-            [_, _, _, _, 0, 0, 0, 0, b'{' | b' '] => {
+            [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\t' | b'\n' | b'\r'] => {
                 let (names, entries) = safetensors::read_header(&mut file, len, path)?;
                 (names, Format::Safetensors(file, entries))
             }
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => open_npz(file, path)?,
             [0x80, 2..=5, ..] => return Err(pickled(&format!("`{}`", path.display()))),
             _ => {
                 let path = path.display();
@@ -97,6 +100,10 @@ impl TensorFile {
             Format::Npz(archive, members) => {
                 let member =
                     archive.by_index(members[place]).map_err(|x| bad_zip(&self.path, x))?;
+                if ![Stored, Deflated].contains(&member.compression()) {
+                    let error = ZipError::UnsupportedArchive("its compression is not deflate");
+                    return Err(bad_zip(&self.path, error));
+                }
                 let len = member.size().min(self.len.saturating_mul(MAX_DEFLATE_RATIO));
                 npy::open(Box::new(member), len, label)
             }
@@ -109,29 +116,41 @@ impl TensorFile {
 }
 
 fn open_npz(file: File, path: &Path) -> Result<(Vec<String>, Format)> {
-    let archive = ZipArchive::new(BufReader::new(file)).map_err(|error| bad_zip(path, error))?;
+    let bad = |error| bad_zip(path, error);
+    let mut archive = ZipArchive::new(BufReader::new(file)).map_err(bad)?;
+    let all = archive.file_names().map(|name| name.map(String::from));
+    let all = all.collect::<Result<Vec<_>, _>>().map_err(bad)?;
     let (mut names, mut members) = (Vec::new(), Vec::new());
-    for (member, name) in archive.file_names().enumerate() {
-        let name = name.map_err(|error| bad_zip(path, error))?;
-        if let Some(name) = name.strip_suffix(".npy") {
-            names.push(name.to_owned());
+    for (member, name) in all.iter().enumerate() {
+        // NumPy tells an array by its first bytes, whatever its name.
+        let mut start = [0; npy::MAGIC.len()];
+        let is_array = name.ends_with(".npy")
+            || archive.by_index(member).is_ok_and(|mut x| x.read_exact(&mut start).is_ok())
+                && start == npy::MAGIC;
+        if is_array {
+            names.push(name.strip_suffix(".npy").unwrap_or(name).to_owned());
             members.push(member);
-        } else if name.ends_with(".pkl") {
-            return Err(pickled(&format!("`{}`", path.display())));
         }
     }
-    if names.is_empty() && !archive.is_empty() {
-        return Err(diagnostic!(
-            Syntax,
-            "`{}` is an archive with no .npy file in it",
-            path.display()
-        ));
+    if names.is_empty() && !all.is_empty() {
+        let label = format!("`{}`", path.display());
+        return Err(match all.iter().any(|name| name.ends_with(".pkl")) {
+            true => pickled(&label),
+            false => diagnostic!(Syntax, "{label} is an archive with no .npy file in it"),
+        });
     }
     Ok((names, Format::Npz(archive, members)))
 }
 
 fn bad_zip(path: &Path, error: ZipError) -> Diagnostic {
-    diagnostic!(Syntax, "`{}` is damaged or cut short: {error}", path.display())
+    let path = path.display();
+    match error {
+        ZipError::UnsupportedArchive(_) => {
+            diagnostic!(Unsupported, "cannot unpack `{path}`: {error}")
+                .with_help("save it with `numpy.savez` or `numpy.savez_compressed`")
+        }
+        _ => diagnostic!(Syntax, "`{path}` is damaged or cut short: {error}"),
+    }
 }
 
 fn pickled(label: &str) -> Diagnostic {

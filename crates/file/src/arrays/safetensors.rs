@@ -37,8 +37,15 @@ pub(super) fn read_header(
     let mut prefix = [0; 8];
     file.read_exact(&mut prefix).map_err(|error| cannot("read", path, error))?;
     let header_len = u64::from_le_bytes(prefix);
-    if header_len > MAX_HEADER_BYTES.min(len.saturating_sub(8)) {
+    if header_len > len.saturating_sub(8) {
         return Err(damaged(&format_args!("its header claims {header_len} bytes")));
+    }
+    if header_len > MAX_HEADER_BYTES {
+        return Err(diagnostic!(
+            Limit,
+            "`{}` has a header of {header_len} bytes, which is past the limit of 100 MB",
+            path.display()
+        ));
     }
     let mut text = vec![0; header_len as usize];
     file.read_exact(&mut text).map_err(|error| cannot("read", path, error))?;
@@ -53,7 +60,24 @@ pub(super) fn read_header(
         }
         Ok((name, entry))
     });
-    entries.collect()
+    let (names, entries): (Vec<String>, Vec<Entry>) = entries.collect::<Result<_>>()?;
+
+    // The format has each byte after the header belong to exactly one array.
+    let mut ranges = Vec::from_iter(entries.iter().map(|entry| entry.data_offsets).zip(&names));
+    ranges.sort_unstable();
+    let mut covered = 8 + header_len;
+    for ([start, end], name) in ranges {
+        if start != covered {
+            return Err(damaged(&format_args!(
+                "`{name}` overlaps another array, or follows a gap"
+            )));
+        }
+        covered = end;
+    }
+    if covered < len {
+        return Err(damaged(&format_args!("no array has its last {} bytes", len - covered)));
+    }
+    Ok((names, entries))
 }
 
 impl Entry {

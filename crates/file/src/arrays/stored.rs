@@ -8,6 +8,8 @@ use ipusim_graph::Array;
 use ipusim_region::checked_len;
 use ipusim_vertex::{DType, Element, Elements, f16, with_element};
 
+use super::overflow::{Overflow, at_index};
+
 /// The elements that are converted at a time: few enough to stay in the cache.
 const CHUNK: usize = 1 << 14;
 
@@ -134,14 +136,15 @@ impl<'a> StoredArray<'a> {
         self.len as u64 * self.header.encoding.size() as u64
     }
 
-    /// The values as `dtype`. Floats round to a float type; any other value must fit.
-    pub fn read(mut self, dtype: DType) -> Result<Array> {
+    /// The values as `dtype`. Floats round to a float type, and may overflow; any other must fit.
+    pub fn read(mut self, dtype: DType) -> Result<(Array, Option<Overflow>)> {
         let mut elements = self.allocate(dtype)?;
-        if self.dtype() == Some(dtype) && dtype != DType::Bool {
+        let overflow = if self.dtype() == Some(dtype) && dtype != DType::Bool {
             self.fill(elements.as_vector_mut().into_bytes())?;
+            None
         } else {
-            with_element!(dtype, T => self.convert(elements.as_vector_mut().into_slice::<T>()))?;
-        }
+            with_element!(dtype, T => self.convert(elements.as_vector_mut().into_slice::<T>()))?
+        };
         // An archive checks its checksum on reaching a member's end.
         self.reader.read(&mut [0]).map_err(|error| self.damaged(&error))?;
         if self.header.is_fortran && self.shape().len() > 1 && self.len > 0 {
@@ -152,7 +155,7 @@ impl<'a> StoredArray<'a> {
                 to_row_major(columns.as_vector().as_slice(), rows, &shape);
             });
         }
-        Array::from_elements(self.shape(), elements)
+        Ok((Array::from_elements(self.shape(), elements)?, overflow))
     }
 
     /// The values, each as the nearest f64: for 64-bit types, which no tensor has.
@@ -194,29 +197,33 @@ impl<'a> StoredArray<'a> {
         Ok(())
     }
 
-    fn convert<T: Element>(&mut self, elements: &mut [T]) -> Result<()> {
+    fn convert<T: Element>(&mut self, elements: &mut [T]) -> Result<Option<Overflow>> {
         let encoding = self.header.encoding;
         let (least, greatest) = T::DTYPE.limits();
         let fits = |value: f64| match T::DTYPE.is_float() {
             true => encoding.is_float() || (least..=greatest).contains(&value),
             false => T::from_f64(value).to_f64() == value,
         };
-        let (mut bytes, mut values) = (Vec::new(), Vec::new());
-        for elements in elements.chunks_mut(CHUNK) {
+        let (mut bytes, mut values, mut overflow) = (Vec::new(), Vec::new(), None);
+        for (chunk, elements) in elements.chunks_mut(CHUNK).enumerate() {
             bytes.resize(elements.len() * encoding.size(), 0);
             self.fill(&mut bytes)?;
             values.clear();
             encoding.decode(&bytes, &mut values);
-            if let Some(value) = values.iter().find(|&&value| !fits(value)) {
+            let place = |at| at_index(chunk * CHUNK + at, self.shape(), self.header.is_fortran);
+            if let Some(at) = values.iter().position(|&value| !fits(value)) {
+                let (value, place, dtype) = (values[at], place(at), T::DTYPE);
+                let value =
+                    if encoding.is_float() { format!("{value:?}") } else { value.to_string() };
                 return Err(diagnostic!(
                     BadValue,
-                    "{self} holds {value}, which does not fit {}",
-                    T::DTYPE
+                    "{self} holds {value}{place}, which does not fit {dtype}"
                 ));
             }
+            overflow = overflow.or_else(|| Overflow::find_placed(&values, T::DTYPE, place));
             elements.iter_mut().zip(&values).for_each(|(to, &value)| *to = T::from_f64(value));
         }
-        Ok(())
+        Ok(overflow)
     }
 
     fn damaged(&self, error: &io::Error) -> Diagnostic {

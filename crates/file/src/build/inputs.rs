@@ -1,12 +1,13 @@
 //! Values from tensor files: `--input`, and `init = { file }`.
 
 use ipusim_diagnostic::{Result, Severity, diagnostic};
-use ipusim_graph::Init;
+use ipusim_graph::{Array, Graph, Init};
+use ipusim_vertex::DType;
 use rustc_hash::FxHashSet;
 
 use super::Builder;
 use crate::errors::{Read, all, excerpt, follow_on, unknown_among};
-use crate::{Input, LoadOptions, TensorFile};
+use crate::{Input, LoadOptions, StoredArray, TensorFile};
 
 impl Builder<'_> {
     /// A later input for one name replaces an earlier one.
@@ -98,7 +99,7 @@ impl Loader {
             self.given.insert(name.to_owned());
             return self.init(builder, name, file, array);
         };
-        let data = file.array(array)?.read(stream.dtype)?;
+        let data = read(file.array(array)?, stream.dtype, &mut builder.graph)?;
         builder.graph.feed(name, data)
     }
 
@@ -124,10 +125,21 @@ impl Loader {
             return Err(error);
         }
         // All that an estimate asks of initial values is that there are some.
-        let init =
-            if self.skip_values { Init::Iota } else { Init::Values(array.read(tensor.dtype())?) };
+        let init = match self.skip_values {
+            true => Init::Iota,
+            false => Init::Values(read(array, tensor.dtype(), &mut builder.graph)?),
+        };
         builder.graph.init(tensor, init)
     }
+}
+
+fn read(stored: StoredArray, dtype: DType, graph: &mut Graph) -> Result<Array> {
+    let label = stored.to_string();
+    let (array, overflow) = stored.read(dtype)?;
+    if let Some(overflow) = overflow {
+        graph.warn(overflow.warning(label));
+    }
+    Ok(array)
 }
 
 fn incoming<'a>(builder: &'a Builder, name: &str) -> Option<&'a ipusim_graph::Stream> {

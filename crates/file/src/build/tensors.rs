@@ -7,6 +7,7 @@ use ipusim_vertex::{DType, Elements};
 
 use super::Builder;
 use super::keys::read_type;
+use crate::Overflow;
 use crate::errors::{Read, all, join};
 use crate::language::{Each, Number, Scope, dimension};
 use crate::tree::{Data, Entry, Node};
@@ -76,7 +77,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Any form of `init` but a file.
-    pub(super) fn read_init(&self, tensor: &Tensor, node: &Node) -> Read<Init> {
+    pub(super) fn read_init(&mut self, tensor: &Tensor, node: &Node) -> Read<Init> {
         let scope = self.names.scope();
         match &node.data {
             Data::Text(text) if text.trim().eq_ignore_ascii_case("iota") => Ok(Init::Iota),
@@ -96,7 +97,9 @@ impl<'a> Builder<'a> {
                     _ => Err(value.blame(diagnostic!(BadValue, "`{key}` takes two numbers"))),
                 };
                 match &**key {
-                    "values" => read_values(value, tensor, &self.graph, &scope).map(Init::Values),
+                    "values" => {
+                        read_values(value, tensor, &mut self.graph, &scope).map(Init::Values)
+                    }
                     "uniform" => pair().map(|(low, high)| Init::Uniform(low, high)),
                     "normal" => pair().map(|(mean, deviation)| Init::Normal(mean, deviation)),
                     _ => {
@@ -105,7 +108,11 @@ impl<'a> Builder<'a> {
                     }
                 }
             }
-            _ => Ok(Init::Fill(scope.read(node, Ok)?.float())),
+            _ => {
+                let value = scope.read(node, Ok)?.float();
+                warn_of(Overflow::find(&[value], &[], tensor.dtype()), node, &mut self.graph);
+                Ok(Init::Fill(value))
+            }
         }
     }
 }
@@ -116,9 +123,16 @@ pub(super) fn element(dtype: DType, number: Number) -> Result<f64> {
     value.ok_or_else(|| diagnostic!(BadValue, "{number} is not a value of {dtype}"))
 }
 
-fn read_values(node: &Node, tensor: &Tensor, graph: &Graph, scope: &Scope) -> Read<Array> {
+fn warn_of(overflow: Option<Overflow>, node: &Node, graph: &mut Graph) {
+    if let Some(overflow) = overflow {
+        graph.warn(overflow.warning("`init`").at(node.span.clone()));
+    }
+}
+
+fn read_values(node: &Node, tensor: &Tensor, graph: &mut Graph, scope: &Scope) -> Read<Array> {
     let mut values = Vec::new();
     let mut shape = flatten(node, tensor.dtype(), scope, &mut values)?;
+    warn_of(Overflow::find(&values, &shape, tensor.dtype()), node, graph);
     let len = values.len() as u64;
     let per_replica = graph.replica_dim().map(|x| [&[x.into()], tensor.shape()].concat());
     if shape.len() == 1 || len == 0 {

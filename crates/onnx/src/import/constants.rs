@@ -12,7 +12,7 @@ use crate::types::{Type, Word};
 pub fn constant<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
     if let Some(stored) = c.tensor("value")? {
         let (ty, shape) = (stored.ty, stored.shape.clone());
-        c.net.add(Op::Weight(Source::Stored(stored)), &[], ty, &shape)
+        c.net.add(Op::Weight(Source::stored(stored)), &[], ty, &shape)
     } else if let Some(float) = c.float("value_float")? {
         c.net.number(Type::F32, float)
     } else if let Some(floats) = c.floats("value_floats")? {

@@ -61,6 +61,9 @@ pub fn check_ops(model: &Model) -> Result<()> {
     }));
     Err(error.with_help(match refused.keys().all(|op| is_old(op)) {
         true => "convert the model to opset 7 or later, with `onnx.version_converter`",
+        false if refused.keys().any(|&op| model.functions.contains(op)) => {
+            "expand the model's own functions, with `onnx.inliner.inline_local_functions`"
+        }
         false => "the manual's page on ONNX models lists the ops that are supported",
     }))
 }
@@ -87,10 +90,14 @@ pub fn import<'n>(
         values.insert(name, Ok(input.cast(*ty)?));
     }
     for (name, stored) in &model.weights {
+        if values.contains_key(&**name) {
+            // It is only the default of an input that was given another shape.
+            continue;
+        }
         let blame = |error| about(format_args!("the initializer `{name}`"), error);
         let weight = stored.clone().and_then(|stored| {
             let given = inputs.given.get(name).cloned();
-            let source = given.unwrap_or_else(|| Source::Stored(stored.clone()));
+            let source = given.unwrap_or_else(|| Source::stored(stored.clone()));
             match source.shape()? {
                 shape if shape == stored.shape => {
                     variable(name, Op::Weight(source), stored.ty, &shape)
