@@ -106,6 +106,7 @@ impl std::error::Error for Failure {}
 #[non_exhaustive]
 pub enum Event {
     /// How far a stage has got. A stage that is quick sends none.
+    #[non_exhaustive]
     Progress {
         /// "scheduling" or "running".
         stage: &'static str,
@@ -115,6 +116,7 @@ pub enum Event {
         total: u64,
     },
     /// A `print` step ran.
+    #[non_exhaustive]
     Print {
         /// The step's label.
         label: String,

@@ -4,10 +4,11 @@
     reason = "a failure is smaller than the report that it replaces"
 )]
 
+use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use crossbeam::channel::Sender;
 use ipusim_codelets::copy;
 use ipusim_replay::{Replay, Results};
 use ipusim_schedule::{CopyCodelet, Decisions, Schedule};
@@ -29,7 +30,16 @@ pub struct Simulator {
     inspection: Inspection,
     seed: u64,
     host_memory: Bytes,
-    events: Option<Sender<Event>>,
+    listener: Option<Listener>,
+}
+
+#[derive(Clone)]
+struct Listener(Arc<dyn Fn(Event) + Send + Sync>);
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Listener")
+    }
 }
 
 impl Default for Simulator {
@@ -40,7 +50,7 @@ impl Default for Simulator {
             inspection: Inspection::Nothing,
             seed: 0,
             host_memory: Bytes(16 << 30),
-            events: None,
+            listener: None,
         }
     }
 }
@@ -82,10 +92,30 @@ impl Simulator {
         Self { host_memory, ..self }
     }
 
-    /// Sends progress, and what `print` steps show, to a channel.
+    /// Tells `listener` of progress, and of what `print` steps show. It may be called on any
+    /// thread, and the simulation waits for it.
+    ///
+    /// ```
+    /// use ipusim::{DType, Event, Graph, Init, Machine, Simulator};
+    ///
+    /// let mut graph = Graph::new(Machine::default());
+    /// let x = graph.tensor("x", DType::I32, &[3])?;
+    /// graph.init(&x, Init::Iota)?;
+    /// graph.print(&x);
+    ///
+    /// let (sender, printed) = std::sync::mpsc::channel();
+    /// let simulator = Simulator::new().on_event(move |event| {
+    ///     if let Event::Print { values, .. } = event {
+    ///         sender.send(values).unwrap();
+    ///     }
+    /// });
+    /// simulator.run(graph)?;
+    /// assert_eq!(printed.try_recv()?.values().to_f64(), [0.0, 1.0, 2.0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[must_use]
-    pub fn events(self, events: Sender<Event>) -> Self {
-        Self { events: Some(events), ..self }
+    pub fn on_event(self, listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self { listener: Some(Listener(Arc::new(listener))), ..self }
     }
 
     /// Every error and warning that needs no values.
@@ -200,7 +230,7 @@ impl Simulator {
     fn progress(&self, stage: &'static str) -> impl Fn(u64, u64) + Sync {
         let (start, last) = (Instant::now(), AtomicU64::new(0));
         move |done, total| {
-            if self.events.is_some() {
+            if self.listener.is_some() {
                 let tick = start.elapsed().as_millis() as u64 / PROGRESS_EVERY_MILLIS;
                 if last.fetch_max(tick, Ordering::Relaxed) < tick {
                     self.send(Event::Progress { stage, done, total });
@@ -210,8 +240,9 @@ impl Simulator {
     }
 
     fn send(&self, event: Event) {
-        // A listener that has gone is no reason to stop.
-        let _ = self.events.as_ref().map(|events| events.send(event));
+        if let Some(Listener(listener)) = &self.listener {
+            listener(event);
+        }
     }
 }
 

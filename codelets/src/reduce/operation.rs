@@ -60,6 +60,7 @@ pub const fn accumulator_width(dtype: DType) -> u64 {
 
 impl Operation {
     /// Every operation.
+    #[doc(hidden)]
     pub const ALL: [Self; 8] = [
         Self::Add,
         Self::SquareAdd,
@@ -83,11 +84,6 @@ impl Operation {
             Self::LogicalAnd => "logical_and",
             Self::LogicalOr => "logical_or",
         }
-    }
-
-    /// The operation with this name, in any letter case.
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|operation| operation.name().eq_ignore_ascii_case(name.trim()))
     }
 
     /// The result for no values of a type.

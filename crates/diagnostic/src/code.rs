@@ -4,6 +4,7 @@ use std::fmt;
 
 /// Whether a diagnostic stops the work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Severity {
     /// The work stops.
     Error,
@@ -44,6 +45,7 @@ macro_rules! codes {
             }
 
             /// The exit status when it is an error.
+            #[doc(hidden)]
             pub fn exit_status(self) -> u8 {
                 match self { $(Self::$variant => $status,)+ }
             }

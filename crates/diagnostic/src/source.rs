@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 /// A file's name and its decoded text.
 #[derive(PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Source {
     /// The path as the user gave it.
     pub name: String,
@@ -15,6 +16,7 @@ pub struct Source {
 
 impl Source {
     /// A source that its spans can share.
+    #[doc(hidden)]
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
         Arc::new(Self { name: name.into(), text: text.into() })
     }
@@ -28,6 +30,7 @@ impl fmt::Debug for Source {
 
 /// A stretch of a [`Source`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Span {
     /// The file.
     pub source: Arc<Source>,
@@ -36,7 +39,8 @@ pub struct Span {
 }
 
 impl Span {
-    /// The bytes `range` of `source`, moved inwards if need be to whole characters of its text.
+    /// The bytes `range` of `source`, with each end moved back if need be to the start of a character.
+    #[doc(hidden)]
     pub fn new(source: &Arc<Source>, range: Range<usize>) -> Self {
         let end = source.text.floor_char_boundary(range.end);
         let start = source.text.floor_char_boundary(range.start).min(end);

@@ -24,7 +24,7 @@ const MAX_COMMAS: usize = 16_000_000;
 
 /// The tree of a file: JSON if its name says so, else TOML.
 pub(crate) fn parse(source: &Arc<Source>) -> Result<Node> {
-    let Source { name, text } = &**source;
+    let Source { name, text, .. } = &**source;
     let is_json = has_extension(name.as_ref(), "json");
     if !is_json && text.len() > MAX_TOML_BYTES {
         let most = MAX_TOML_BYTES >> 20;

@@ -12,6 +12,7 @@ mod interrupts;
 mod machines;
 mod new;
 mod ops;
+mod progress;
 mod session;
 mod simulate;
 mod snapshots;

@@ -1,27 +1,17 @@
-//! Building and simulating one graph as the flags say, with progress on a terminal.
+//! Building and simulating one graph as the flags say.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use crossbeam::channel::{Receiver, RecvTimeoutError, bounded};
-use indicatif::{ProgressBar, ProgressStyle};
 use ipusim::vertex::Family;
-use ipusim::{Code, Event, Inspection, Memory, OutputValues, Simulator, Timing};
+use ipusim::{Code, Inspection, Memory, OutputValues, Simulator, Timing};
 use ipusim_diagnostic::{Diagnostics, Severity, diagnostic};
 use ipusim_file::{LoadOptions, TestCase};
 use ipusim_machine::Machine;
-use ipusim_report::text::printable;
-use ipusim_report::{HostSeconds, Outcome, Output, Profile, show_values};
+use ipusim_report::{HostSeconds, Outcome, Output, Profile};
 
 use super::args::{OnnxArgs, Settings};
-use super::console::to_stderr;
+use super::progress::with_progress;
 use super::source::Source;
-
-/// Work that ends sooner shows no progress.
-const QUIET_TIME: Duration = Duration::from_millis(500);
-const REDRAW_TIME: Duration = Duration::from_millis(100);
-/// A loop that prints waits for standard error, rather than filling memory.
-const QUEUED_EVENTS: usize = 64;
-const VALUES_PRINTED: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -154,16 +144,11 @@ impl Session {
     }
 
     pub fn simulate(&self, file: &Source, test: Option<TestCase>, mode: Mode) -> Findings {
-        let (sender, receiver) = bounded(QUEUED_EVENTS);
-        let mut findings = std::thread::scope(|scope| {
-            if self.is_quiet {
-                drop(receiver);
-            } else {
-                scope.spawn(|| show_events(receiver));
-            }
-            // Dropping the simulator drops the only sender, which ends the thread.
-            self.find_out(file, test, mode, self.simulator.clone().events(sender))
-        });
+        let find_out = |simulator| self.find_out(file, test, mode, simulator);
+        let mut findings = match self.is_quiet {
+            true => find_out(self.simulator.clone()),
+            false => with_progress(self.simulator.clone(), find_out),
+        };
         if self.deny_warnings {
             findings.deny_warnings();
         }
@@ -221,39 +206,5 @@ impl Session {
             }
         }
         found
-    }
-}
-
-/// Shows what `print` steps print, and progress once the work has proved long. The bar draws
-/// only on a terminal.
-fn show_events(events: Receiver<Event>) {
-    let style = |template| ProgressStyle::with_template(template).expect("the template is valid");
-    let bar = ProgressBar::no_length().with_style(style("{spinner} building {elapsed}"));
-    let (start, mut has_bar) = (Instant::now(), false);
-    loop {
-        let is_long = start.elapsed() > QUIET_TIME;
-        match events.recv_timeout(REDRAW_TIME) {
-            Ok(Event::Print { label, replica, values }) => {
-                let replica = replica.map(|x| format!(" on replica {x}")).unwrap_or_default();
-                let (dtype, shape) = (values.dtype(), values.shape());
-                let values = show_values(&values, VALUES_PRINTED);
-                let line =
-                    format!("{}{replica}: {dtype} {shape:?} = {values}\n", printable(&label));
-                if is_long { bar.suspend(|| to_stderr(&line)) } else { to_stderr(&line) }
-            }
-            Ok(Event::Progress { stage, done, total }) if is_long => {
-                if !std::mem::replace(&mut has_bar, true) {
-                    bar.set_style(style("{spinner} {msg} {bar:30} {pos}/{len} steps {elapsed}"));
-                }
-                bar.set_message(stage);
-                bar.update(|state| {
-                    state.set_len(total.max(done));
-                    state.set_pos(done);
-                });
-            }
-            Err(RecvTimeoutError::Disconnected) => return bar.finish_and_clear(),
-            _ if is_long => bar.tick(),
-            _ => {}
-        }
     }
 }

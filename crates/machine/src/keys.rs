@@ -11,6 +11,7 @@ use crate::{Bytes, Cycles};
 /// The value of a machine key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Setting {
     /// A switch.
     Bool(bool),
@@ -24,6 +25,7 @@ pub enum Setting {
 
 impl Setting {
     /// The value that `text` on a command line stands for.
+    #[doc(hidden)]
     pub fn parse(text: &str) -> Self {
         let text = text.trim().to_ascii_lowercase();
         let digits = text.replace('_', "");

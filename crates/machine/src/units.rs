@@ -85,6 +85,7 @@ unit! {
 
 impl Bytes {
     /// The next multiple of `unit`.
+    #[doc(hidden)]
     #[must_use]
     pub fn round_up(self, unit: Self) -> Self {
         unit * self.0.div_ceil(unit.0)
