@@ -3,6 +3,7 @@
 //! Invariant: knows nothing of what it describes, nor of how it is shown.
 
 mod code;
+mod io;
 mod source;
 mod suggest;
 
@@ -10,6 +11,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 pub use code::{Code, Severity};
+pub use io::cannot;
 pub use source::{Source, Span};
 pub use suggest::{nearest, unknown_name};
 

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ipusim_diagnostic::{Diagnostic, Result, Source, Span, diagnostic};
+use ipusim_diagnostic::{Result, Source, Span, cannot, diagnostic};
 use tempfile::TempPath;
 
 const MAX_TEXT_BYTES: u64 = 256 << 20;
@@ -31,14 +31,6 @@ pub fn abandon_files_at_once() {
         paths.iter().for_each(|path| drop(std::fs::remove_file(path)));
         std::mem::forget(paths);
     }
-}
-
-/// The error for an `action` on a file that failed.
-pub fn cannot(action: &str, path: &Path, error: impl std::fmt::Display) -> Diagnostic {
-    let reason = error.to_string();
-    // The number, and the name of a temporary file, mean nothing to a user.
-    let reason = reason.split(" (os error").next().unwrap_or_default();
-    diagnostic!(Io, "cannot {action} `{}`: {reason}", path.display())
 }
 
 pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {

@@ -40,6 +40,16 @@ impl Tensor {
         self.shape().len()
     }
 
+    /// The dimension that `dim` names. A negative one counts from the end.
+    #[doc(hidden)]
+    pub fn dimension(&self, dim: i64) -> Result<usize> {
+        let rank = self.rank() as i64;
+        if !(-rank..rank).contains(&dim) {
+            return Err(diagnostic!(BadValue, "{self} has no dimension {dim}"));
+        }
+        Ok(dim.rem_euclid(rank) as usize)
+    }
+
     /// The number of elements.
     pub fn len(&self) -> u64 {
         self.view.len()

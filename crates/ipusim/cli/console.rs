@@ -49,16 +49,7 @@ impl Console {
         value: impl Serialize,
         text: impl FnOnce() -> String,
     ) -> Finished {
-        #[derive(Serialize)]
-        struct Described<'a, T> {
-            version: u32,
-            #[serde(flatten)]
-            value: std::collections::BTreeMap<&'a str, T>,
-            diagnostics: [(); 0],
-        }
-        let value =
-            Described { version: json::VERSION, value: [(key, value)].into(), diagnostics: [] };
-        self.result(&value, text)?;
+        self.result(&json::result(json::keyed(key, value), &[]), text)?;
         Ok(0)
     }
 

@@ -4,29 +4,18 @@ use std::path::Path;
 
 use ipusim_diagnostic::Diagnostics;
 use ipusim_file::read_text;
-use ipusim_report::{Comparison, Snapshot, json};
-use serde::Serialize;
+use ipusim_report::{Snapshot, json};
 
 use super::console::{Console, Finished};
-
-#[derive(Serialize)]
-struct DiffJson<'a> {
-    version: u32,
-    #[serde(flatten)]
-    comparison: &'a Comparison,
-    diagnostics: [(); 0],
-}
 
 pub fn main(paths: [&Path; 2], console: Console) -> Finished {
     let mut errors = Diagnostics::default();
     let read = |path| errors.keep(read_text(path).and_then(|text| Snapshot::parse_either(&text)));
     let [Some(before), Some(after)] = paths.map(read) else { return Err(errors) };
     let comparison = &before.compare(&after);
-    console.result(&DiffJson { version: json::VERSION, comparison, diagnostics: [] }, || {
-        match comparison.changes.is_empty() {
-            true => "The cycles of every step and the memory are the same.\n".to_owned(),
-            false => comparison.to_string(),
-        }
+    console.result(&json::result(comparison, &[]), || match comparison.changes.is_empty() {
+        true => "The cycles of every step and the memory are the same.\n".to_owned(),
+        false => comparison.to_string(),
     })?;
     Ok(0)
 }

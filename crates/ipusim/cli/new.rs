@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ipusim_diagnostic::diagnostic;
+use ipusim_diagnostic::{cannot, diagnostic};
 use ipusim_file::write_whole;
 use ipusim_plugin::Scaffold;
 use ipusim_report::text::printable;
@@ -18,8 +18,7 @@ pub fn main(New::Codelet { name, dir, lang }: &New, console: Console) -> Finishe
         let error = diagnostic!(Io, "`{}` exists already", taken.display());
         return Err(error.with_help("choose another `--dir`").into());
     }
-    std::fs::create_dir_all(&dir)
-        .map_err(|error| diagnostic!(Io, "cannot make `{}`: {}", dir.display(), error.kind()))?;
+    std::fs::create_dir_all(&dir).map_err(|error| cannot("make", &dir, error))?;
     for (path, (_, text)) in paths.iter().zip(&scaffold.files) {
         write_whole(path, text.as_bytes())?;
     }

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use ipusim_diagnostic::{Diagnostic, Diagnostics, diagnostic};
+use ipusim_diagnostic::{Diagnostic, Diagnostics, cannot, diagnostic};
 use ipusim_file::{TestCase, read_text, write_whole};
-use ipusim_report::json::{self, DiagnosticJson};
+use ipusim_report::json;
 use ipusim_report::text::{bold, printable};
 use ipusim_report::{Comparison, Snapshot};
 use serde::Serialize;
@@ -44,13 +44,6 @@ struct TestResult {
     status: Status,
     #[serde(flatten)]
     comparison: Comparison,
-}
-
-#[derive(Serialize)]
-struct TestsJson<'a> {
-    version: u32,
-    tests: &'a [TestResult],
-    diagnostics: Vec<DiagnosticJson<'a>>,
 }
 
 struct Tester<'a> {
@@ -93,8 +86,8 @@ pub fn main(args: &TestArgs, console: Console) -> Finished {
             )
             .into());
     }
-    let diagnostics = json::diagnostics(&diagnostics);
-    console.result(&TestsJson { version: json::VERSION, tests: &results, diagnostics }, || {
+
+    console.result(&json::result(json::keyed("tests", &results), &diagnostics), || {
         let counts = Status::ALL.into_iter().filter_map(|status| {
             let count = results.iter().filter(|result| result.status == status).count();
             (count > 0).then(|| format!("{count} {}", status.name()))
@@ -115,9 +108,8 @@ fn find_files(paths: &[PathBuf]) -> Result<Vec<(PathBuf, bool)>, Diagnostic> {
         let walk = WalkDir::new(path).sort_by_file_name().into_iter();
         for entry in walk.filter_entry(|entry| !is_passed_over(entry)) {
             let entry = entry.map_err(|error| {
-                let reason = error.io_error().map(|error| error.kind().to_string());
-                let path = error.path().unwrap_or(path).display();
-                diagnostic!(Io, "cannot read `{path}`: {}", reason.unwrap_or_default())
+                let reason = error.io_error().map(ToString::to_string).unwrap_or_default();
+                cannot("read", error.path().unwrap_or(path), reason)
             })?;
             if entry.path().is_file() && seen.insert(entry.path().to_owned()) {
                 files.push((entry.path().to_owned(), entry.depth() == 0));

@@ -1,6 +1,6 @@
 //! The time that moving data and counted operations take.
 
-use ipusim_vertex::{Counts, Operation};
+use ipusim_vertex::{Counts, DType, Operation};
 
 use crate::{Bytes, Cycles, Machine};
 
@@ -9,6 +9,18 @@ impl Machine {
     #[doc(hidden)]
     pub fn exchange_time(&self, payload: Bytes) -> Cycles {
         Cycles(payload.0.div_ceil(self.exchange_bytes_per_cycle().0))
+    }
+
+    /// What one more superstep costs before any data has moved.
+    #[doc(hidden)]
+    pub fn superstep_overhead(&self) -> Cycles {
+        self.sync_cycles() + self.exchange_latency_cycles()
+    }
+
+    /// The elements of `dtype` that share one atomic store unit: at least 1.
+    #[doc(hidden)]
+    pub fn store_unit_len(&self, dtype: DType) -> u64 {
+        (self.atomic_store_bytes().0 / dtype.size()).max(1)
     }
 
     /// The time for a stream copy between one chip and the host.

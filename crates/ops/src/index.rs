@@ -13,6 +13,7 @@ use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{ComputeSet, Edge, Graph, Tensor, VertexBuilder};
 use ipusim_vertex::DType;
 
+use crate::operands::dimension;
 use crate::params::params;
 use crate::{Op, Out, Scale};
 
@@ -150,15 +151,6 @@ fn existing<'a>(graph: &Graph, out: &'a Out) -> Result<&'a Tensor> {
             .with_help("declare it under `[tensors]`, with the values that it starts from")
             .in_key("out")
     })
-}
-
-/// A dimension of `tensor`, counted from the end if it is negative.
-pub(crate) fn dimension(tensor: &Tensor, dim: i64) -> Result<usize> {
-    let rank = tensor.rank() as i64;
-    if !(-rank..rank).contains(&dim) {
-        return Err(diagnostic!(BadValue, "{tensor} has no dimension {dim}").in_key("dim"));
-    }
-    Ok(dim.rem_euclid(rank) as usize)
 }
 
 /// Which rows of which table a step reads or writes.

@@ -187,3 +187,8 @@ pub(crate) fn copy_aside(graph: &mut Graph, input: &Tensor, like: &Tensor) -> Re
         graph.copy(input, &copy).map(|()| copy)
     })
 }
+
+/// The dimension of `tensor` that a step's `dim` names.
+pub(crate) fn dimension(tensor: &Tensor, dim: i64) -> Result<usize> {
+    tensor.dimension(dim).map_err(|error| error.in_key("dim"))
+}

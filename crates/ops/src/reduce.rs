@@ -289,14 +289,10 @@ impl Checked {
 
 /// For each dimension of `input`, whether `dims` names it.
 fn reduced_dims(input: &Tensor, dims: &[i64]) -> Result<Vec<bool>> {
-    let (mut reduced, rank) = (vec![false; input.rank()], input.rank() as i64);
+    let mut reduced = vec![false; input.rank()];
     for (index, &dim) in dims.iter().enumerate() {
-        if !(-rank..rank).contains(&dim) {
-            return Err(diagnostic!(BadValue, "{input} has no dimension {dim}")
-                .in_key(index)
-                .in_key("dims"));
-        }
-        reduced[dim.rem_euclid(rank) as usize] = true;
+        let dim = input.dimension(dim).map_err(|error| error.in_key(index).in_key("dims"))?;
+reduced[dim] = true;
     }
     Ok(reduced)
 }

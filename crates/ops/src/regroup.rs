@@ -185,7 +185,7 @@ impl Plan {
         let transposing =
             workers * codelet.cost(matrices.div_ceil(workers), rows, columns, workers);
         let held = fullest.max(matrices * self.area());
-        let waiting = exchanges * (machine.sync_cycles() + machine.exchange_latency_cycles()).0;
+        let waiting = exchanges * machine.superstep_overhead().0;
         transposing
             + waiting
             + copy_estimate(graph, from, held, rows, self.crosses_tiles)

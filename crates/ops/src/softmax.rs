@@ -5,7 +5,7 @@ use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{Graph, Tensor};
 use ipusim_vertex::DType;
 
-use crate::index::dimension;
+use crate::operands::dimension;
 use crate::params::params;
 use crate::{Map, Op, Out, Reduce};
 

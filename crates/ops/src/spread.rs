@@ -169,7 +169,7 @@ pub(crate) fn among_workers<'a>(
     stretches: &'a [Stretch],
     grain: u64,
 ) -> Vec<Vec<Portion<'a>>> {
-    let grain = grain.max(graph.machine().atomic_store_bytes().0 / out.dtype().size());
+    let grain = grain.max(graph.machine().store_unit_len(out.dtype()));
     let lead = |stretch: &Stretch| stretch.home.map_or(0, |(_, first)| first % grain);
     let grains = |stretch: &Stretch| (lead(stretch) + stretch.len).div_ceil(grain);
     let split =

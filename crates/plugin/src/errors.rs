@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use ipusim_diagnostic::{Diagnostic, Source, Span, diagnostic};
+use ipusim_diagnostic::{Diagnostic, Source, Span};
 
 /// A compiler's later errors mostly follow from its first.
 pub(crate) const MOST_ERRORS: usize = 10;
@@ -18,9 +18,7 @@ pub(crate) fn shown(path: &Path) -> String {
 }
 
 pub(crate) fn cannot(action: &str, path: &Path, error: impl Display) -> Diagnostic {
-    let reason = error.to_string();
-    let reason = reason.split(" (os error").next().unwrap_or_default();
-    diagnostic!(Io, "cannot {action} `{}`: {reason}", shown(path))
+    ipusim_diagnostic::cannot(action, shown(path).as_ref(), error)
 }
 
 /// Part of a line of a file: between two columns, or else all its text. All are counted from 1.

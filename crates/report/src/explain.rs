@@ -10,7 +10,7 @@ use ipusim_vertex::Family;
 use serde::Serialize;
 
 use crate::Profile;
-use crate::json::{self, DiagnosticJson, StepJson};
+use crate::json::{self, StepJson};
 use crate::text::{bold, columns, counted, grouped, paragraph, percent, printable};
 
 const MOST_STEPS: usize = 12;
@@ -215,17 +215,11 @@ impl Serialize for Explained<'_> {
             #[serde(flatten)]
             explanation: &'a Explanation,
         }
-        #[derive(Serialize)]
-        struct Json<'a> {
-            version: u32,
-            steps: Vec<Step<'a>>,
-            diagnostics: Vec<DiagnosticJson<'a>>,
-        }
         let steps = self
             .steps()
             .map(|(step, explanation)| Step { step: StepJson::new(step, false), explanation });
-        let diagnostics = json::diagnostics(self.diagnostics);
-        Json { version: json::VERSION, steps: steps.collect(), diagnostics }.serialize(serializer)
+        json::result(json::keyed("steps", Vec::from_iter(steps)), self.diagnostics)
+            .serialize(serializer)
     }
 }
 

@@ -13,6 +13,23 @@ use crate::{HostSeconds, Outcome};
 /// The `version` of every JSON result.
 pub const VERSION: u32 = 1;
 
+/// A whole result: the version, the keys of `body`, and the diagnostics.
+pub fn result<'a>(body: impl Serialize + 'a, found: &'a [Diagnostic]) -> impl Serialize + 'a {
+    #[derive(Serialize)]
+    struct Whole<'a, T> {
+        version: u32,
+        #[serde(flatten)]
+        body: T,
+        diagnostics: Vec<DiagnosticJson<'a>>,
+    }
+    Whole { version: VERSION, body, diagnostics: diagnostics(found) }
+}
+
+/// A body of one key, for [`result`].
+pub fn keyed<T: Serialize>(key: &str, value: T) -> BTreeMap<&str, T> {
+    [(key, value)].into()
+}
+
 /// A machine as its name and every key.
 #[derive(Clone, Copy, Debug)]
 pub struct MachineJson<'a>(pub &'a Machine);
@@ -29,9 +46,8 @@ impl Serialize for MachineJson<'_> {
     }
 }
 
-/// One diagnostic.
-#[derive(Debug, Serialize)]
-pub struct DiagnosticJson<'a> {
+#[derive(Serialize)]
+struct DiagnosticJson<'a> {
     severity: String,
     code: &'static str,
     message: &'a str,
@@ -46,7 +62,7 @@ pub struct DiagnosticJson<'a> {
 }
 
 /// The value of a result's `diagnostics`.
-pub fn diagnostics(diagnostics: &[Diagnostic]) -> Vec<DiagnosticJson<'_>> {
+fn diagnostics(diagnostics: &[Diagnostic]) -> Vec<DiagnosticJson<'_>> {
     let lines = crate::diagnostics::lines_of(diagnostics);
     let each = diagnostics.iter().zip(lines).map(|(diagnostic, line)| DiagnosticJson {
         severity: diagnostic.severity.to_string(),

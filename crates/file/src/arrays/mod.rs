@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use ipusim_diagnostic::{Diagnostic, Result, diagnostic, unknown_name};
+use ipusim_diagnostic::{Diagnostic, Result, cannot, diagnostic, unknown_name};
 use zip::CompressionMethod::{Deflated, Stored};
 use zip::ZipArchive;
 use zip::result::ZipError;
@@ -18,8 +18,6 @@ use zip::result::ZipError;
 pub use overflow::Overflow;
 pub use save::{Destination, Saved};
 pub use stored::StoredArray;
-
-use crate::disk::cannot;
 
 /// Deflate cannot pack more bytes than this into one.
 const MAX_DEFLATE_RATIO: u64 = 1032;

@@ -7,12 +7,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_diagnostic::{Result, cannot, diagnostic};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::stored::{Encoding, Header, StoredArray};
-use crate::disk::cannot;
 use crate::errors::excerpt;
 
 /// The format's own limit.

@@ -4,13 +4,13 @@ use std::fmt::Write;
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
-use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_diagnostic::{Result, cannot, diagnostic};
 use ipusim_graph::Array;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::npy;
-use crate::disk::{cannot, commit, has_extension, stage};
+use crate::disk::{commit, has_extension, stage};
 
 /// A member this large, with its header or once widened, may need zip64.
 const LARGE_MEMBER_BYTES: usize = 1 << 30;

@@ -9,7 +9,7 @@ use super::Builder;
 use super::keys::read_type;
 use crate::Overflow;
 use crate::errors::{Read, all, join};
-use crate::language::{Each, Number, Scope, dimension};
+use crate::language::{Each, Number, Scope};
 use crate::tree::{Data, Entry, Node};
 
 const MAX_MAP_ENTRIES: usize = 4_000_000;
@@ -179,7 +179,7 @@ fn read_map<'a>(
                 ([_, _], Some(leader), Some(dim)) => {
                     let (leader, index) = (scope.read_view(leader), scope.read(dim, Number::int));
                     let (leader, index) = join!(leader, index)?;
-                    let dim = dim.check(dimension(&leader, index))?;
+                    let dim = dim.check(leader.dimension(index))?;
                     Ok(Map::BroadcastOf(leader, dim))
                 }
                 ([Entry { key, value, .. }], None, None) => match &**key {

@@ -17,7 +17,6 @@ pub(crate) use each::Each;
 pub(crate) use number::{Number, Quantity};
 pub(crate) use params::Params;
 use syntax::Ast;
-pub(crate) use view::dimension;
 
 use crate::tree::Node;
 

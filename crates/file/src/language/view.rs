@@ -99,7 +99,7 @@ impl Scope<'_> {
             Ast::Call(_, arguments) if let Ast::List(parts) = &arguments[0] => {
                 let parts: Vec<_> = parts.iter().map(|x| self.tensor(x)).collect::<Result<_>>()?;
                 let dim = arguments.get(1).map_or(Ok(0), |dim| self.int(dim))?;
-                let dim = parts.first().map_or(Ok(0), |first| dimension(first, dim))?;
+                let dim = parts.first().map_or(Ok(0), |first| first.dimension(dim))?;
                 Tensor::concat(&parts, dim)
             }
             _ => unreachable!("the view was checked"),
@@ -153,15 +153,6 @@ impl Scope<'_> {
     }
 }
 
-/// A dimension of `tensor`. A negative one counts from the end.
-pub(crate) fn dimension(tensor: &Tensor, dim: i64) -> Result<usize> {
-    let rank = tensor.rank() as i64;
-    if !(-rank..rank).contains(&dim) {
-        return Err(diagnostic!(BadValue, "{tensor} has no dimension {dim}"));
-    }
-    Ok(dim.rem_euclid(rank) as usize)
-}
-
 fn method(tensor: &Tensor, name: &str, mut arguments: Vec<i64>) -> Result<Tensor> {
     let sizes = |arguments: &[i64]| -> Result<Vec<u64>> {
         let negative = |size| diagnostic!(BadValue, "`{name}` cannot make a dimension of {size}");
@@ -175,7 +166,7 @@ fn method(tensor: &Tensor, name: &str, mut arguments: Vec<i64>) -> Result<Tensor
             tensor.transpose(&Vec::from_iter((0..tensor.rank()).rev()))
         }
         "transpose" => {
-            let order = arguments.iter().map(|&dim| dimension(tensor, dim));
+            let order = arguments.iter().map(|&dim| tensor.dimension(dim));
             tensor.transpose(&order.collect::<Result<Vec<_>>>()?)
         }
         _ => {

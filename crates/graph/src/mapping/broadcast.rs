@@ -17,7 +17,7 @@ impl Graph {
         if leader.is_empty() {
             return self.linear_layout(dtype, len);
         }
-        let grain = dtype.vector_width().max(self.machine().atomic_store_bytes().0 / dtype.size());
+        let grain = dtype.vector_width().max(self.machine().store_unit_len(dtype));
         let inner: u64 = leader.shape()[dim + 1..].iter().product();
 
         // Where each tile starts (+1) and stops (-1) wanting entries.

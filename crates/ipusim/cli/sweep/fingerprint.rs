@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader};
 
 use fnv::FnvHasher;
 use ipusim::Machine;
-use ipusim_diagnostic::Diagnostics;
-use ipusim_file::{LoadOptions, cannot, read_text};
+use ipusim_diagnostic::{Diagnostics, cannot};
+use ipusim_file::{LoadOptions, read_text};
 
 use crate::cli::args::SweepArgs;
 use crate::cli::source::Source;

@@ -7,8 +7,8 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_file::{cannot, write_whole};
+use ipusim_diagnostic::{Result, cannot, diagnostic};
+use ipusim_file::write_whole;
 use ipusim_report::text::printable;
 use same_file::Handle;
 

@@ -120,7 +120,7 @@ impl Grid {
     fn estimate(self, graph: &Graph, lookup: &Lookup, reads: bool, in_place: bool) -> u64 {
         let (machine, spec) = (graph.machine(), lookup.spec);
         let (workers, size) = (u64::from(machine.workers()), spec.dtype.size());
-        let superstep = (machine.sync_cycles() + machine.exchange_latency_cycles()).0;
+        let superstep = machine.superstep_overhead().0;
         let moving = |bytes: u64| machine.exchange_time(Bytes(bytes)).0;
         let (picks, width) = (self.picks.size, self.columns.size);
         let indices =

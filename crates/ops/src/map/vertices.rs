@@ -65,7 +65,7 @@ pub(super) fn add(
             .map(drop)
     };
 
-    let store_unit = (graph.machine().atomic_store_bytes().0 / out.dtype().size()).max(1);
+    let store_unit = graph.machine().store_unit_len(out.dtype());
     let grain = out.dtype().vector_width().max(LEAST_GRAIN).max(store_unit);
     let mut codelets = FxHashMap::<Vec<Broadcast>, Codelets>::default();
     for stretches in spread.tiles() {

@@ -194,7 +194,7 @@ impl<'a> Planner<'a, '_> {
         jobs: Vec<Job>,
         out: &Tensor,
     ) -> Result<()> {
-        let unit = graph.machine().atomic_store_bytes().0 / out.dtype().size();
+        let unit = graph.machine().store_unit_len(out.dtype());
         let one_each =
             jobs.len() as u64 == out.len() && jobs.array_windows().all(|[a, b]| a.tile != b.tile);
         let is_subword = unit > 1 && out.len() > 1 && one_each;
@@ -316,7 +316,7 @@ fn intermediate_jobs(graph: &Graph, partials: &Partials, columns: u64, start: u6
 /// Maps `out` if it is not mapped, and gives the jobs that make it.
 fn final_jobs(graph: &mut Graph, partials: &Partials, out: &Tensor) -> Vec<Job> {
     let vector = partials.dtype.vector_width();
-    let grain = vector.max(graph.machine().atomic_store_bytes().0 / out.dtype().size());
+    let grain = vector.max(graph.machine().store_unit_len(out.dtype()));
     let spread = Split::new(out.len(), grain, graph.num_tiles().into(), VECTORS_PER_TILE * vector);
     let spread: Vec<(TileId, Range<u64>)> = (0..).map(TileId).zip(spread.parts()).collect();
     let homes = if graph.is_mapped(out) {
@@ -354,7 +354,7 @@ fn homes_in_place(
     };
     let combining =
         |elements: u64| (depth * elements.div_ceil(partials.dtype.vector_width())) as f64;
-    let further_sync = (machine.sync_cycles() + machine.exchange_latency_cycles()).0 as f64;
+    let further_sync = machine.superstep_overhead().0 as f64;
     // Both ways pay for one sync, and for moving the fullest tile's results.
     if combining(fullest) >= sending(even * depth) + combining(even) + further_sync {
         return None;

@@ -55,7 +55,7 @@ struct Room {
 
 impl Room {
     fn new(graph: &Graph, dtype: DType) -> Self {
-        let align = dtype.vector_width().max(graph.machine().atomic_store_bytes().0 / dtype.size());
+        let align = dtype.vector_width().max(graph.machine().store_unit_len(dtype));
         Self { dtype, align, pieces: Vec::new(), len: 0, id: None }
     }
 
@@ -111,7 +111,7 @@ impl StageBuilder<'_> {
             input: self.input,
             output,
             workers: graph.machine().workers().into(),
-            store_unit: (graph.machine().atomic_store_bytes().0 / output.size()).max(1),
+            store_unit: graph.machine().store_unit_len(output),
         };
         let mut relay = Room::new(graph, if output.is_float() { DType::F32 } else { output });
         let (mut first_pass, mut unfinished) = (Vec::new(), Vec::new());
