@@ -12,7 +12,7 @@ use ipusim_vertex::{Codelet, Family, Fault, Kind, Shape, Signature, Vertex};
 
 use super::kernel::{Window, multiply};
 use super::work::{Work, fields};
-use super::{Amp, Blocks};
+use super::{Amp, Blocks, Row};
 
 // Tile cycles of the supervisor, from PopLibs.
 const ENTRY: u64 = 50;
@@ -73,7 +73,7 @@ impl Amp1x1 {
     }
 
     fn work<'a>(self, shape: &Shape<'a>) -> Result<Work<'a>, String> {
-        Work::read(shape, self.0.grouping(Amp::depth(self.0.input)), 3)
+        Work::read(shape, self.0.grouping(Amp::depth(self.0.input)), Row::WORDS)
     }
 }
 

@@ -12,7 +12,7 @@ use ipusim_vertex::{Codelet, Family, Fault, Field, Kind, Shape, Signature, Verte
 
 use super::kernel::{Window, multiply};
 use super::work::{Work, fields};
-use super::{Amp, Blocks, IN_ROW_STRIDE, KERNEL_INNER, clear_cycles, count};
+use super::{Amp, Blocks, IN_ROW_STRIDE, KERNEL_INNER, Row, clear_cycles, count};
 
 // Tile cycles of the supervisor, from PopLibs.
 const ENTRY: u64 = 188;
@@ -83,7 +83,7 @@ impl AmpNx1 {
             width: shape.state::<u32>(KERNEL_INNER) as usize,
             row_stride: shape.state::<i32>(IN_ROW_STRIDE).into(),
         };
-        Ok((Work::read(shape, self.amp.grouping(self.in_channels), 3)?, window))
+        Ok((Work::read(shape, self.amp.grouping(self.in_channels), Row::WORDS)?, window))
     }
 }
 

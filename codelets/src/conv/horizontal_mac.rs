@@ -12,7 +12,7 @@ use ipusim_vertex::{Codelet, Family, Fault, Kind, Shape, Signature, Vertex};
 
 use super::kernel::{Window, multiply};
 use super::work::{Work, fields};
-use super::{Blocks, Grouping, clear_cycles, count, types};
+use super::{Blocks, Grouping, Row, clear_cycles, count, types};
 
 // From PopLibs: tile cycles of the supervisor, then worker cycles.
 const PER_GROUP: u64 = 23;
@@ -83,12 +83,12 @@ impl Codelet for HorizontalMac {
     }
 
     fn check(&self, shape: &Shape) -> Result<(), String> {
-        let work = Work::read(shape, self.grouping(), 3)?;
+        let work = Work::read(shape, self.grouping(), Row::WORDS)?;
         work.check(work.taps, 0..=0)
     }
 
     fn cycles(&self, shape: &Shape) -> Option<u64> {
-        let work = Work::read(shape, self.grouping(), 3).ok()?;
+        let work = Work::read(shape, self.grouping(), Row::WORDS).ok()?;
         // Workers do not wait for each other between kernel positions.
         let mut loads = vec![0; work.workers as usize];
         for (list, load) in work.loads(|n| self.row_cycles(n)).enumerate() {
@@ -99,7 +99,7 @@ impl Codelet for HorizontalMac {
     }
 
     fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        let work = Work::read(vertex, self.grouping(), 3).map_err(Fault::Failed)?;
+        let work = Work::read(vertex, self.grouping(), Row::WORDS).map_err(Fault::Failed)?;
         multiply(vertex, &work, Window::POINT);
         Ok(())
     }

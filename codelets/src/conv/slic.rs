@@ -9,9 +9,9 @@ use std::sync::Arc;
 use ipusim_vertex::DType::{self, F16, F32};
 use ipusim_vertex::{Codelet, Family, Fault, Kind, Shape, Signature, Vertex};
 
-use super::Grouping;
 use super::kernel::{Operands, with_operands};
 use super::work::{Work, fields};
+use super::{Grouping, Row};
 use crate::arguments;
 use crate::block::vectorised;
 
@@ -115,7 +115,7 @@ impl Codelet for Slic {
     }
 
     fn check(&self, shape: &Shape) -> Result<(), String> {
-        let work = Work::read(shape, self.grouping(), 3)?;
+        let work = Work::read(shape, self.grouping(), Row::WORDS)?;
         if (work.blocks.inputs, work.blocks.outputs) != (1, 1) {
             return Err("it takes one block of input channels and one of output channels".into());
         }
@@ -129,7 +129,7 @@ impl Codelet for Slic {
     }
 
     fn cycles(&self, shape: &Shape) -> Option<u64> {
-        let work = Work::read(shape, self.grouping(), 3).ok()?;
+        let work = Work::read(shape, self.grouping(), Row::WORDS).ok()?;
         let times = work.passes().enumerate().map(|(index, pass)| {
             let loads = pass.loads(|n| self.row_cycles(n, work.in_stride as u64, index == 0));
             self.pass_time(loads.max().unwrap_or(0), work.workers)
@@ -138,7 +138,7 @@ impl Codelet for Slic {
     }
 
     fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        let work = Work::read(vertex, self.grouping(), 3).map_err(Fault::Failed)?;
+        let work = Work::read(vertex, self.grouping(), Row::WORDS).map_err(Fault::Failed)?;
         with_operands(vertex, |Operands { input, weights, out, mut rounding }| {
             let inputs = input.chunks_exact(work.inputs as usize * CHANNELS);
             let mut sub_kernels =

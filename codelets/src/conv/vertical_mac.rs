@@ -25,7 +25,8 @@ const PER_ROW: u64 = 16;
 const PER_TAP: u64 = 2;
 
 const LANES: usize = 4;
-const ROW_WORDS: usize = 4;
+/// A row is followed by its first kernel position.
+const ROW_WORDS: usize = Row::WORDS + 1;
 
 /// The codelet `ConvVerticalMac`: f16 inputs and f32 partials. Its field `weight_stride` has the
 /// place of the others' `out_stride`.
@@ -72,7 +73,7 @@ impl Codelet for VerticalMac {
             let row = Row::of(words);
             check_span("out", row.out.into(), 1, 0, work.outputs)?;
             check_span("in", row.input.into(), row.len, work.in_stride, work.inputs)?;
-            check_span("weights", words[3].into(), row.len, work.out_stride, work.taps)
+            check_span("weights", words[Row::WORDS].into(), row.len, work.out_stride, work.taps)
         })
     }
 
@@ -120,7 +121,7 @@ fn accumulate<'a>(
         let sums = &mut partials[row.out as usize];
         for step in 0..i64::from(row.len) {
             let input = input[(i64::from(row.input) + step * work.in_stride) as usize];
-            let weights = weights[(i64::from(words[3]) + step * work.out_stride) as usize];
+            let weights = weights[(i64::from(words[Row::WORDS]) + step * work.out_stride) as usize];
             for lane in 0..LANES {
                 sums[lane] = input[lane].mul_add(weights[lane], sums[lane]);
             }

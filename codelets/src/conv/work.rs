@@ -71,8 +71,11 @@ impl WorkLists {
 }
 
 impl Row {
+    /// The numbers that it takes in the field `rows`.
+    pub const WORDS: usize = 3;
+
     /// The row as it is kept in the field `rows`.
-    pub fn words(self) -> [u32; 3] {
+    pub fn words(self) -> [u32; Self::WORDS] {
         [self.out, self.input, self.len]
     }
 

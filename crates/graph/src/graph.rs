@@ -9,7 +9,7 @@ use ipusim_vertex::DType;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::mapping::Mapping;
-use crate::recipe::Slot;
+use crate::recipe::StoredSet;
 use crate::reuse::Records;
 use crate::{FunctionId, Init, Program, Stream, Tensor};
 
@@ -74,7 +74,7 @@ pub struct Graph {
     machine: Machine,
     replicas: Option<u32>,
     pub(crate) tensors: Vec<TensorDef>,
-    pub(crate) compute_sets: Vec<Slot>,
+    pub(crate) compute_sets: Vec<StoredSet>,
     pub(crate) vertex_count: usize,
     pub(crate) step_count: u32,
     pub(crate) records: Records,

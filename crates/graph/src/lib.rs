@@ -16,6 +16,7 @@ mod plan_note;
 mod program;
 mod recipe;
 mod reuse;
+mod streams;
 mod tensor;
 mod vertex_builder;
 

@@ -48,7 +48,7 @@ impl fmt::Debug for Recipe {
 
 /// A compute set in a graph.
 #[derive(Debug)]
-pub(crate) struct Slot {
+pub(crate) struct StoredSet {
     source: Source,
     made: OnceLock<ComputeSet>,
 }
@@ -66,7 +66,7 @@ impl Graph {
     #[doc(hidden)]
     pub fn execute_recipe(&mut self, recipe: Recipe) -> Result<()> {
         let name = recipe.name.clone();
-        let set = self.add_slot(Source::Recipe(recipe, self.origin.clone()), OnceLock::new())?;
+        let set = self.add_stored(Source::Recipe(recipe, self.origin.clone()), OnceLock::new())?;
         self.named(&name, |graph| graph.push(&name, crate::Action::Execute(set)));
         Ok(())
     }
@@ -75,14 +75,14 @@ impl Graph {
     #[doc(hidden)]
     pub fn compute_set(&self, set: ComputeSetId) -> &ComputeSet {
         let make = || self.make(set).expect("the recipe was followed once already");
-        self.slot(set).made.get_or_init(make)
+        self.stored_set(set).made.get_or_init(make)
     }
 
     /// A compute set, which is made now if need be, and kept only if asked.
     #[doc(hidden)]
     pub fn make_compute_set(&self, set: ComputeSetId, keep: bool) -> Result<Cow<'_, ComputeSet>> {
-        let slot = &self.slot(set).made;
-        if let Some(made) = slot.get() {
+        let cell = &self.stored_set(set).made;
+        if let Some(made) = cell.get() {
             return Ok(Cow::Borrowed(made));
         }
         let mut made = self.make(set)?;
@@ -90,19 +90,22 @@ impl Graph {
             return Ok(Cow::Owned(made));
         }
         made.seal();
-        Ok(Cow::Borrowed(slot.get_or_init(|| made)))
+        Ok(Cow::Borrowed(cell.get_or_init(|| made)))
     }
 
     /// The compute set, if it was added whole, as all that have users' codelets are.
     #[doc(hidden)]
     pub fn given_compute_set(&self, set: ComputeSetId) -> Option<&ComputeSet> {
-        self.slot(set).made.get().filter(|_| matches!(self.slot(set).source, Source::Given))
+        self.stored_set(set)
+            .made
+            .get()
+            .filter(|_| matches!(self.stored_set(set).source, Source::Given))
     }
 
     /// A compute set with the same vertices, fields and constants, though perhaps on other tensors.
     #[doc(hidden)]
     pub fn vertices_of(&self, set: ComputeSetId) -> &ComputeSet {
-        match self.slot(set).source {
+        match self.stored_set(set).source {
             Source::Twin(original, _) => self.vertices_of(original),
             _ => self.compute_set(set),
         }
@@ -111,7 +114,7 @@ impl Graph {
     /// No more than the vertices in a compute set, and 0 only if it has none.
     #[doc(hidden)]
     pub fn least_vertices(&self, set: ComputeSetId) -> usize {
-        match &self.slot(set).source {
+        match &self.stored_set(set).source {
             Source::Given => self.compute_set(set).vertices.len(),
             Source::Recipe(recipe, _) => recipe.least_vertices,
             Source::Twin(original, _) => self.least_vertices(*original),
@@ -119,15 +122,15 @@ impl Graph {
     }
 
     pub(crate) fn add_given(&mut self, set: ComputeSet) -> Result<ComputeSetId> {
-        self.add_slot(Source::Given, set.into())
+        self.add_stored(Source::Given, set.into())
     }
 
     pub(crate) fn add_twin(&mut self, of: ComputeSetId, by: Arc<Renaming>) -> Result<ComputeSetId> {
-        self.add_slot(Source::Twin(of, by), OnceLock::new())
+        self.add_stored(Source::Twin(of, by), OnceLock::new())
     }
 
-    fn add_slot(&mut self, source: Source, made: OnceLock<ComputeSet>) -> Result<ComputeSetId> {
-        self.compute_sets.push(Slot { source, made });
+    fn add_stored(&mut self, source: Source, made: OnceLock<ComputeSet>) -> Result<ComputeSetId> {
+        self.compute_sets.push(StoredSet { source, made });
         let set = ComputeSetId(self.compute_sets.len() as u32 - 1);
         self.count_vertices(self.least_vertices(set)).map(|()| set)
     }
@@ -140,12 +143,12 @@ impl Graph {
         }
     }
 
-    fn slot(&self, set: ComputeSetId) -> &Slot {
+    fn stored_set(&self, set: ComputeSetId) -> &StoredSet {
         &self.compute_sets[set.0 as usize]
     }
 
     fn make(&self, set: ComputeSetId) -> Result<ComputeSet> {
-        match &self.slot(set).source {
+        match &self.stored_set(set).source {
             Source::Given => unreachable!("a set that was given is made"),
             Source::Recipe(recipe, origin) => {
                 let mut made = self.new_compute_set(&recipe.name);

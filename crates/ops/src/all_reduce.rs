@@ -4,14 +4,12 @@
 //! and for each factor every replica gets the values of its peers and combines them. With a power
 //! of two that is recursive doubling. Every replica ends with the same bits.
 
-use std::sync::Arc;
-
 use ipusim_codelets::reduce::Operation;
 use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{Graph, Tensor};
-use ipusim_region::Layout;
 
-use crate::map::lay_out;
+use crate::elementwise::lay_out;
+use crate::layouts::stacked;
 use crate::params::params;
 use crate::reduce::reduce_together;
 use crate::{Op, Out, Reduce};
@@ -71,7 +69,7 @@ impl Op for AllReduce {
                 name,
                 input.dtype(),
                 &[peers.into(), input.len()],
-                stacked(&layout, peers),
+                stacked(&layout, peers.into()),
             )
         });
         let stacks = stacks.collect::<Result<Vec<_>>>()?;
@@ -112,19 +110,6 @@ fn gather_from_peers(graph: &mut Graph, stack: &Tensor, peers: u32, stride: u32)
             graph.copy_between_replicas(&row, &row, &sources)
         })
     })
-}
-
-/// `rows` tensors of one layout, one after another on each tile.
-fn stacked(layout: &Layout, rows: u32) -> Arc<Layout> {
-    let pieces = layout.pieces().map(|(tile, piece)| {
-        (
-            tile,
-            piece
-                .swapped()
-                .with_dim(rows.into(), [layout.slots_on(tile) as i64, layout.len() as i64]),
-        )
-    });
-    Arc::new(Layout::from_pieces(pieces.collect()))
 }
 
 /// With their repeats; for 1 it is 1.

@@ -6,7 +6,7 @@ use ipusim_graph::{Graph, Init, Tensor};
 use ipusim_vertex::DType;
 
 use crate::params::params;
-use crate::softmax::{Rows, step};
+use crate::rows::{Rows, step};
 use crate::{Op, Out};
 
 macro_rules! arg_op {

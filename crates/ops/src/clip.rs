@@ -4,7 +4,7 @@ use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{Graph, Tensor};
 use ipusim_vertex::DType;
 
-use crate::map::check_same_shape;
+use crate::elementwise::check_same_shape;
 use crate::params::params;
 use crate::{Map, Op, Out};
 

@@ -8,6 +8,7 @@ mod l1;
 mod layout;
 mod many;
 mod matrix;
+mod partials;
 mod sets;
 mod stages;
 mod vertices;
@@ -292,7 +293,7 @@ fn reduced_dims(input: &Tensor, dims: &[i64]) -> Result<Vec<bool>> {
     let mut reduced = vec![false; input.rank()];
     for (index, &dim) in dims.iter().enumerate() {
         let dim = input.dimension(dim).map_err(|error| error.in_key(index).in_key("dims"))?;
-reduced[dim] = true;
+        reduced[dim] = true;
     }
     Ok(reduced)
 }

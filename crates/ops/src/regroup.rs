@@ -14,6 +14,8 @@ use ipusim_machine::Bytes;
 use ipusim_region::{Piece, Split, TileId};
 use ipusim_vertex::DType;
 
+use crate::layouts::in_memory_order;
+
 /// A matrix's side is a whole run of a layout up to the first length, and else at most the second.
 const LONGEST_WHOLE_RUN: u64 = 32;
 const LONGEST_SIDE: u64 = 16;
@@ -230,20 +232,6 @@ impl Plan {
         }
         set.region(side.dtype(), found)
     }
-}
-
-/// The elements of `tensor` on each tile, as pieces of (order in that memory, position).
-pub(crate) fn in_memory_order(graph: &Graph, tensor: &Tensor) -> Vec<(TileId, Vec<Piece>)> {
-    let mut placed = graph.placement(tensor);
-    crate::spread::sort_by_address(&mut placed);
-    let shares = placed.chunk_by(|a, b| a.0 == b.0).map(|on_tile| {
-        let pieces = on_tile.iter().scan(0, |next, (.., piece)| {
-            *next += piece.count();
-            Some(piece.swapped().packed_from(0, *next - piece.count()))
-        });
-        (on_tile[0].0, pieces.collect())
-    });
-    shares.collect()
 }
 
 /// Adds the vertices that transpose a tile's matrices. `edges` gives the input and the output for

@@ -5,7 +5,7 @@ use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{CodeletRef, ComputeSet, Graph, Tensor};
 use ipusim_vertex::DType;
 
-use crate::map::{check_same_shape, lay_out, without_repeats};
+use crate::elementwise::{check_same_shape, lay_out, without_repeats};
 use crate::operands::{copy_aside, unaliased};
 use crate::params::params;
 use crate::spread::{Spread, among_workers, execute_over};

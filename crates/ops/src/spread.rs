@@ -8,6 +8,8 @@ use ipusim_graph::{ComputeSet, Edge, Graph, Recipe, RegionPiece, Tensor};
 use ipusim_region::{Piece, Split, TensorId, TileId};
 use smallvec::{SmallVec, smallvec};
 
+use crate::layouts::sort_by_address;
+
 /// A gappy piece with more runs than this is written contiguously and then scattered by one
 /// strided copy: a vertex that listed every run would be larger than its data.
 const MOST_RUNS_LISTED: i64 = 256;
@@ -150,14 +152,6 @@ impl Operand {
     /// The edge for each of `portions`.
     pub fn edges(&self, set: &mut ComputeSet, portions: &[Portion]) -> Vec<Edge> {
         portions.iter().map(|portion| self.edge(set, portion)).collect()
-    }
-}
-
-/// Puts pieces of (anything, slot) in order of tile, tensor and first slot.
-pub(crate) fn sort_by_address(placed: &mut [(TileId, TensorId, Piece)]) {
-    let address = |(tile, tensor, piece): &(_, _, Piece)| (*tile, *tensor, piece.bounds(1).start);
-    if !placed.is_sorted_by_key(address) {
-        placed.sort_by_cached_key(address);
     }
 }
 

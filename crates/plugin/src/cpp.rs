@@ -4,11 +4,13 @@
 //! compiled into a library of its own, whose debug information gives the `layout` of its fields.
 //! With clang, `counting` adds counters to the code on the way.
 
+mod binding;
 mod class;
 mod compiler;
 mod counting;
 mod layout;
 mod library;
+mod messages;
 mod names;
 mod survey;
 

@@ -8,6 +8,7 @@ use ipusim_region::{Layout, Piece, Split, TileId, View};
 use num_integer::Integer;
 
 use super::homes::{id_of, signed};
+use crate::layouts::in_memory_order;
 use crate::regroup::add_transposes;
 
 /// The longest side of a block that is transposed whole, and what a longer one is cut down to.
@@ -157,7 +158,7 @@ fn blocks(view: &View, rows: Run, columns: Run) -> Result<View> {
 fn share_blocks(graph: &Graph, blocks: &Tensor, venue: Venue) -> Result<Vec<(TileId, Vec<Piece>)>> {
     let corners = blocks.index(blocks.rank() - 1, 0)?.index(blocks.rank() - 2, 0)?;
     Ok(match venue {
-        Venue::Home => crate::regroup::in_memory_order(graph, &corners),
+        Venue::Home => in_memory_order(graph, &corners),
         Venue::Spread(tiles) => {
             let parts = Split::new(corners.len(), 1, tiles.len() as u64, 1).parts();
             let runs = parts.map(|part| {

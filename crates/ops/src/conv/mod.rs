@@ -17,6 +17,7 @@ mod matmul;
 mod multi;
 mod plan;
 mod pool;
+mod pooling;
 mod request;
 mod rows;
 mod shapes;

@@ -10,7 +10,7 @@ use ipusim_graph::{CodeletRef, ComputeSet, Graph, Tensor};
 use rustc_hash::FxHashMap;
 
 use super::rows::{Region, Repeats};
-use super::without_repeats;
+use crate::elementwise::without_repeats;
 use crate::spread::{Spread, Stretch, among_workers};
 
 /// Workers take elements in vectors, and at least this many together.

@@ -4,7 +4,7 @@ use ipusim_diagnostic::Result;
 use ipusim_graph::{Graph, Tensor};
 
 use super::Activations;
-use crate::map::{lay_out, without_repeats};
+use crate::elementwise::{lay_out, without_repeats};
 use crate::operands::apart_from;
 use crate::params::params;
 use crate::{Map, Op, Out};

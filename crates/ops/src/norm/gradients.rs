@@ -5,7 +5,7 @@ use ipusim_graph::{Graph, Tensor};
 use ipusim_vertex::{DType, f16};
 
 use super::{Activations, SumReplicas, in_out, sum_replicas, temporary};
-use crate::map::lay_out;
+use crate::elementwise::lay_out;
 use crate::operands::apart_from;
 use crate::params::params;
 use crate::reduce::reduce_together;

@@ -39,6 +39,26 @@ pub(super) struct Member {
     pub is_short: bool,
 }
 
+impl Member {
+    pub fn is_plain(&self) -> bool {
+        (self.field.role, self.holder) == (Role::State, Holder::Scalar)
+    }
+
+    pub fn is_wide(&self) -> bool {
+        self.host_size > self.dtype.size() as usize
+    }
+
+    /// The bytes of a plain scalar.
+    pub fn place(&self) -> Range<usize> {
+        self.offset..self.offset + self.host_size
+    }
+
+    /// A word as the host holds it, in the low bytes.
+    pub fn widened(&self, word: u32) -> u64 {
+        if self.dtype == DType::I32 { word as i32 as u64 } else { word.into() }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Layout {
     pub size: usize,

@@ -13,6 +13,7 @@ use crate::conv::indexing::{FIELD, GROUPS, Indexing};
 use crate::conv::shapes::External;
 use crate::conv::transform::Deferred;
 use crate::fill::add_fill_vertices;
+use crate::layouts::stacked;
 
 fn is_padded(homes: &Homes, shape: &[u64]) -> bool {
     homes.shape().iter().product::<u64>() != shape.iter().product()
@@ -78,20 +79,11 @@ pub(super) fn dilate(
     if copies == 1 {
         return Ok(dense.clone());
     }
-    let stacked = Vec::from_iter(
+    let all_shape = Vec::from_iter(
         deferred.iter().map(|axis| axis.spacing).chain(dense.shape().iter().copied()),
     );
-    let all = graph.tensor(name, dense.dtype(), &stacked)?;
-    let one = graph.layout_of(dense);
-    let pieces = one.pieces().map(|(tile, piece)| {
-        (
-            tile,
-            piece
-                .swapped()
-                .with_dim(copies as i64, [one.slots_on(tile) as i64, dense.len() as i64]),
-        )
-    });
-    graph.offer_layout(&all, &Arc::new(Layout::from_pieces(pieces.collect())));
+    let all = graph.tensor(name, dense.dtype(), &all_shape)?;
+    graph.offer_layout(&all, &stacked(&graph.layout_of(dense), copies));
     graph.named("dilate", |graph| {
         let mut set = graph.new_compute_set("zeros");
         add_fill_vertices(graph, &mut set, &all, 0.0)?;

@@ -104,7 +104,7 @@ pub(super) struct Estimate {
 
 /// The convolution that was asked for.
 #[derive(Clone, Copy)]
-pub(super) struct Request<'a> {
+pub(super) struct Problem<'a> {
     pub is_matmul: bool,
     pub options: Options,
     pub target: &'a Target,
@@ -113,7 +113,7 @@ pub(super) struct Request<'a> {
 impl<'a> Candidate<'a> {
     /// `geometry` is what `transform` makes. A `joint` plan has its pass and its field grain.
     pub fn new(
-        request: Request<'a>,
+        problem: Problem<'a>,
         (transform, geometry): &'a (Transform, Geometry),
         method: Method,
         serial: Serial,
@@ -138,7 +138,7 @@ impl<'a> Candidate<'a> {
         grains.field[last] = grains.field[last].div_ceil(field_grain);
         let used = axes.iter().map(|axis| axis.live().map_or(1, |live| len(&live.input))).collect();
         let (joint, target, moves) =
-            (joint.map(|(pass, _)| pass), request.target, Moves::default());
+            (joint.map(|(pass, _)| pass), problem.target, Moves::default());
         let bare = Self {
             transform,
             geometry,
@@ -151,12 +151,12 @@ impl<'a> Candidate<'a> {
             used,
             moves,
         };
-        Self { moves: bare.guess_moves(request), ..bare }
+        Self { moves: bare.guess_moves(problem), ..bare }
     }
 
-    fn guess_moves(&self, request: Request) -> Moves {
+    fn guess_moves(&self, problem: Problem) -> Moves {
         let Self { transform, geometry, grains, serial, .. } = *self;
-        let (grouping, pass) = (self.method.grouping(), request.options.pass);
+        let (grouping, pass) = (self.method.grouping(), problem.options.pass);
         let channels = [geometry.inputs, geometry.outputs];
         let padded = [
             geometry.inputs.next_multiple_of(grouping.inputs),
@@ -170,9 +170,9 @@ impl<'a> Candidate<'a> {
         let output = over(|axis| axis.output) * geometry.batch * padded[1];
 
         let is_update = pass == Some(Pass::TrainingWu);
-        let is_layer = request.is_matmul && pass.is_some();
+        let is_layer = problem.is_matmul && pass.is_some();
         let (layer_apart, conv_update) = (is_layer && self.joint.is_none(), is_update && !is_layer);
-        let odd = transform.swap != request.is_matmul;
+        let odd = transform.swap != problem.is_matmul;
         let (expanded, folded) = (!transform.expand.is_empty(), !transform.fold.is_empty());
         let combined = transform.combine > 1;
         let input_moves = is_update

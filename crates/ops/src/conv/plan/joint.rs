@@ -5,7 +5,7 @@
 
 use ipusim_codelets::conv::{Amp, AmpNx1, HorizontalMac, OuterProduct};
 
-use super::estimate::{Candidate, Request};
+use super::estimate::{Candidate, Problem};
 use super::method::BASIC_UNITS;
 use super::search::{self, useful_splits};
 use super::{Key, Method, Options, Pass, Plan, Serial, Splits, Target};
@@ -52,9 +52,9 @@ fn best_joint(keys: &[Key; 3], mut limit: u64) -> Option<[Plan; 3]> {
         let Some(update) = update_method(method, layer, *options, target) else { continue };
         let grain = method.grouping().inputs;
         let candidates = [(0, method), (1, method), (2, update)].map(|(pass, method)| {
-            let request = Request { is_matmul: true, options: keys[pass].1, target };
+            let problem = Problem { is_matmul: true, options: keys[pass].1, target };
             Candidate::new(
-                request,
+                problem,
                 &transformed[pass],
                 method,
                 Serial::NONE,

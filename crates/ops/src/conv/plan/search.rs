@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use ipusim_codelets::conv::Blocks;
 use rayon::iter::{ParallelBridge, ParallelIterator};
 
-use super::estimate::{Candidate, Request};
+use super::estimate::{Candidate, Problem};
 use super::{Method, Options, Plan, Serial, Splits, Target};
 use crate::conv::geometry::{Geometry, MAX_AXES};
 use crate::conv::transform::Transform;
@@ -49,8 +49,8 @@ pub(super) fn best_besides(
     options: Options,
     target: Target,
 ) -> Option<Plan> {
-    let request = Request { is_matmul: geometry.axes.is_empty(), options, target: &target };
-    let mut transforms = Transform::candidates(geometry, request.is_matmul);
+    let problem = Problem { is_matmul: geometry.axes.is_empty(), options, target: &target };
+    let mut transforms = Transform::candidates(geometry, problem.is_matmul);
     transforms.retain(|(_, geometry)| geometry.dense_products() <= MOST_PRODUCTS);
     let search = |memory: u64, serials: &dyn Fn(&Transform) -> Vec<Serial>| {
         let mut candidates = Vec::new();
@@ -61,7 +61,7 @@ pub(super) fn best_besides(
             }
             for serial in serials(&transformed.0) {
                 ipusim_region::spend(methods.len() as u64 * PIECES_PER_CANDIDATE);
-                let new = |&method| Candidate::new(request, transformed, method, serial, None);
+                let new = |&method| Candidate::new(problem, transformed, method, serial, None);
                 candidates.extend(methods.iter().map(new));
             }
         }
