@@ -123,6 +123,14 @@ fn the_machine_comes_from_the_flag_else_the_graph() {
     assert_eq!(sources["tiles_per_ipu"], "a guess");
     assert!(sources["workers"].as_str().unwrap().starts_with("as on GC2; as on gc200; documented"));
 
+    sandbox.write("keys.json", r#"{"base": "gc2", "tiles_per_ipu": 8}"#);
+    sandbox.write("quoted.toml", "'base' = 'gc2'\n\"tiles_per_ipu\" = 8\ndescription = '#1'");
+    for file in ["keys.json", "quoted.toml"] {
+        let sources = &sandbox.json(&format!("machines {file}"))["machine"]["sources"];
+        assert_eq!(sources["tiles_per_ipu"], "no source is given");
+        assert!(sources["clock_hz"].as_str().unwrap().starts_with("as on gc2; "));
+    }
+
     sandbox.write("empty.toml", "");
     sandbox.fail("run sub/g.toml --machine empty.toml", 2, "bad-value");
     sandbox.write("bad.toml", "version = 1.0\nworkers = 0");

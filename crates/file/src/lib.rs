@@ -18,9 +18,7 @@ mod tree;
 
 pub use arrays::{Destination, Overflow, Saved, StoredArray, TensorFile};
 pub use build::{Form, StepKey, StepType, find_codelet, find_family, step_types};
-pub use disk::{
-    abandon_files, abandon_files_at_once,  read_text, write_whole, write_whole_with,
-};
+pub use disk::{abandon_files, abandon_files_at_once, read_text, write_whole, write_whole_with};
 pub use graph_file::{GraphFile, Input, LoadOptions, Loaded, TestCase};
-pub use machine_file::find_machine;
+pub use machine_file::{find_machine, key_sources};
 pub use schema::schema;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ipusim_diagnostic::{Code, Diagnostics, diagnostic};
+use ipusim_diagnostic::{Code, Diagnostics, Source, diagnostic};
 use ipusim_machine::{Machine, Setting};
 
 use crate::disk::{has_extension, read_text};
@@ -20,6 +20,33 @@ pub fn find_machine(name: &str, folder: &Path) -> Result<Machine, Diagnostics> {
         Err(_) if is_path => read_machine(&parse(&read_text(&path)?)?, &path),
         named => Ok(named?),
     }
+}
+
+/// Where the value of each of [`Machine::KEYS`] comes from, for a machine that [`find_machine`]
+/// finds from here: the comment beside the key, in its own file or in that of its base.
+pub fn key_sources(name: &str) -> Result<Vec<String>, Diagnostics> {
+    let source = match Machine::builtin_text(name) {
+        Ok(text) => Source::new(name, text),
+        Err(_) => read_text(name.as_ref())?,
+    };
+    let root = parse(&source)?;
+    let comment = |value: &Node| {
+        let rest = source.text[value.span.as_ref()?.range.end..].lines().next()?;
+        Some(rest.trim_start().strip_prefix('#')?.trim().to_owned())
+    };
+    let own = Vec::from_iter(Machine::KEYS.iter().map(|key| {
+        root.get(key.name)
+            .map(|value| comment(value).unwrap_or_else(|| "no source is given".to_owned()))
+    }));
+    if own.iter().all(Option::is_some) {
+        return Ok(own.into_iter().flatten().collect());
+    }
+    let default = Machine::default();
+    let base = root.get("base").and_then(Node::as_text).unwrap_or(default.name());
+    let both = own.into_iter().zip(key_sources(base)?);
+    Ok(both
+        .map(|(own, inherited)| own.unwrap_or_else(|| format!("as on {base}; {inherited}")))
+        .collect())
 }
 
 /// The machine that a `machine` key names.

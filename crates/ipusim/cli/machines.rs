@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ipusim_file::{find_machine, read_text};
+use ipusim_file::{find_machine, key_sources};
 use ipusim_machine::{Machine, builtin_names};
 use ipusim_report::json::MachineJson;
 use ipusim_report::text::{bold, columns, frequency, grouped, printable, size};
@@ -22,11 +22,7 @@ struct Description<'a> {
 pub fn main(name: Option<&str>, console: Console) -> Finished {
     let Some(name) = name else { return list(console) };
     let machine = find_machine(name, Path::new(""))?;
-    let text = match Machine::builtin_text(name) {
-        Ok(text) => text.to_owned(),
-        Err(_) => read_text(name.as_ref())?.text.clone(),
-    };
-    let sources = Machine::KEYS.iter().map(|key| (key.name, source_of(key.name, &text))).collect();
+    let sources = Machine::KEYS.iter().map(|key| key.name).zip(key_sources(name)?).collect();
     let meanings = Machine::KEYS.iter().map(|key| (key.name, key.doc)).collect();
     let description = Description { machine: MachineJson(&machine), meanings, sources: &sources };
     console.describe("machine", description, || {
@@ -55,23 +51,4 @@ fn list(console: Console) -> Finished {
         });
         columns(b"<>>>><", [header].into_iter().chain(rows))
     })
-}
-
-/// The comment beside `key` in a machine file, or in the base that the file leaves it to.
-fn source_of(key: &str, text: &str) -> String {
-    let value_of = |key: &str| {
-        text.lines()
-            .find_map(|line| line.trim_start().strip_prefix(key)?.trim_start().strip_prefix('='))
-    };
-    if let Some(value) = value_of(key) {
-        return value
-            .split_once('#')
-            .map_or("no source is given", |(_, comment)| comment.trim())
-            .to_owned();
-    }
-    let base =
-        value_of("base").and_then(|value| value.split(['"', '\'']).nth(1)).unwrap_or("gc200");
-    let inherited =
-        Machine::builtin_text(base).map(|text| source_of(key, text)).unwrap_or_default();
-    format!("as on {base}; {inherited}")
 }
