@@ -280,3 +280,21 @@ fn less_available_memory_changes_a_models_plans() {
     assert!(tight[0] != roomy[0] && tight[1] > roomy[1], "{tight:?}, {roomy:?}");
     sandbox.fail("run g.toml --available-memory 0.1", 2, "bad-value");
 }
+
+#[test]
+fn a_page_or_a_trace_replaces_no_other_file_of_its_command() {
+    let sandbox = Sandbox::with_graph(GRAPH);
+    sandbox.write("m.json", r#"{"workers": 4}"#);
+    sandbox.write("x.npy", "values");
+    for arguments in [
+        "run g.toml --machine m.json --trace ./m.json",
+        "estimate g.toml --input x=x.npy --report x.npy",
+        "run g.toml --report both --trace ./both",
+        "run g.toml --out o.npz --report o.npz",
+        "sweep g.toml --vary workers=1,2 --csv s.csv --report s.csv",
+    ] {
+        sandbox.fail(arguments, 2, "bad-value");
+    }
+    assert_eq!(sandbox.list(""), ["g.toml", "m.json", "x.npy"]);
+    assert_eq!([sandbox.read("m.json"), sandbox.read("x.npy")], [r#"{"workers": 4}"#, "values"]);
+}

@@ -25,7 +25,7 @@ pub fn main(
     let start = Instant::now();
     let file = Source::open(&args.graph)?;
     let parse_seconds = start.elapsed().as_secs_f64();
-    check_apart(&args.graph, views.paths())?;
+    check_apart(views.paths(), out, &args.graph, &args.settings)?;
     let destination = out.map(Destination::new).transpose()?;
 
     let mut findings = session.simulate(&file, None, mode);

@@ -1,23 +1,42 @@
 //! `--report` and `--trace`.
 
-use std::path::Path;
+use std::path::{Path, absolute};
 
 use ipusim::{Inspection, TileId};
 use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_file::{write_whole, write_whole_with};
 use ipusim_report::{page, trace};
 
-use super::args::ViewArgs;
+use super::args::{Settings, ViewArgs};
 use super::session::{Findings, Session};
 
-/// Refuses to write over a file that is being read.
-pub fn check_apart<'a>(graph: &Path, written: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-    match written.into_iter().find(|path| same_file::is_same_file(graph, path).unwrap_or(false)) {
-        Some(path) => {
-            Err(diagnostic!(BadValue, "`{}` is the graph, which would be lost", path.display()))
+/// Refuses to write one of `views` over another, over the command's `result`, or over a file that
+/// the command line names to be read.
+pub fn check_apart<'a>(
+    views: impl IntoIterator<Item = &'a Path>,
+    result: Option<&'a Path>,
+    graph: &Path,
+    settings: &Settings,
+) -> Result<()> {
+    let is_same = |a: &Path, b: &Path| same_file::is_same_file(a, b).unwrap_or(false);
+    let mut read = vec![(graph, "the graph")];
+    read.extend(settings.machine.iter().map(|name| (Path::new(name), "the machine")));
+    read.extend(settings.input.iter().map(|input| (&*input.path, "an input")));
+    read.extend(settings.own.codelets.iter().map(|path| (&**path, "a codelet's source")));
+    let mut written = Vec::from_iter(result);
+    for view in views {
+        let name = view.display();
+        if let Some((_, what)) = read.iter().find(|(path, _)| is_same(path, view)) {
+            return Err(diagnostic!(BadValue, "`{name}` is {what}, which would be lost"));
         }
-        None => Ok(()),
+        // These need not exist yet.
+        let place = absolute(view).ok();
+        if written.iter().any(|other| is_same(other, view) || absolute(other).ok() == place) {
+            return Err(diagnostic!(BadValue, "two flags would both write `{name}`"));
+        }
+        written.push(view);
     }
+    Ok(())
 }
 
 impl ViewArgs {

@@ -30,7 +30,7 @@ const FIGURES: [&str; 8] =
 pub fn main(args: &SweepArgs, console: Console) -> Finished {
     let session = Session::start(&args.settings, false)?.allowing_oom();
     let source = Source::open(&args.graph)?;
-    check_apart(&args.graph, args.report.as_deref())?;
+    check_apart(args.report.as_deref(), args.csv.as_deref(), &args.graph, &args.settings)?;
     let points = points::points(&args.vary, args.shard, &source.parameters())?;
     let (keys, graph) =
         (args.vary.len(), fingerprint::fingerprint(args, &source, session.options())?);
