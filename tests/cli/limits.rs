@@ -65,6 +65,33 @@ fn too_many_pieces_are_refused_with_their_place() {
     }
 }
 
+/// Cutting until the limit would take more memory than the cap allows.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_message_between_every_two_tiles_of_a_pod_is_refused_unmade() {
+    let tensor = "{ type = 'f32', shape = [65536, 65536], map = 'linear' }";
+    for step in [
+        "op = 'copy', in = 'x.transpose(1, 0)'",
+        "op = 'map', expr = '_1 + _2', in = ['y', 'x.transpose(1, 0)']",
+    ] {
+        let graph = format!(
+            "tensors = {{ x = {tensor}, y = {tensor} }}\nprogram = [{{ {step}, out = 'y' }}]"
+        );
+        let script = "ulimit -v 3145728; exec \"$0\" check g.toml --machine pod16 --threads 1";
+        let sandbox = Sandbox::with_graph(&graph);
+        let ran = sandbox.command("sh").args(["-c", script, crate::sandbox::BINARY]).output();
+        let message = String::from_utf8(ran.unwrap().stderr).unwrap();
+        assert!(message.contains("error[limit]: the data would be cut"), "{message}");
+    }
+}
+
+#[test]
+fn vertices_are_counted_before_they_are_made() {
+    let family = "{ codelet = 'Stub', cycles = 1, each = { a = 4000, b = 4000 }, tile = '1 / a' }";
+    let sandbox = Sandbox::with_graph(&format!("compute_sets.many = [{family}, {family}]"));
+    sandbox.fail("check g.toml", 2, "limit");
+}
+
 #[test]
 fn figures_for_too_many_tiles_are_refused() {
     let steps = "{ op = 'fill', value = 1, out = 'x' },".repeat(200);

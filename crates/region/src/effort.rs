@@ -10,6 +10,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use ipusim_diagnostic::{Result, diagnostic};
 
 const MAX_PIECES: u64 = 64_000_000;
+/// Fewer jobs than this are not worth sampling.
+const FEWEST_FORESEEN: usize = 256;
+const SAMPLES: u64 = 16;
 
 thread_local! {
     /// What this thread may still spend. Outside [`bounded`] there is no limit.
@@ -44,6 +47,22 @@ pub fn spend(pieces: u64) {
     }
 }
 
+/// Gives up at once if `jobs` that are all as dear as the cheapest of a scattered sample would
+/// pass the bound. `cut` makes the pieces of one job, by its number, and drops them.
+pub fn foresee(jobs: usize, mut cut: impl FnMut(usize)) {
+    let Some(allowance) = ALLOWANCE.get().filter(|_| jobs >= FEWEST_FORESEEN) else { return };
+    let is_too_dear = |sample: u64| {
+        // Steps of the golden ratio fall in with no period of a layout.
+        let fraction = u128::from(sample.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        cut(((fraction * jobs as u128) >> 64) as usize);
+        let left = ALLOWANCE.replace(Some(allowance)).unwrap_or(allowance);
+        allowance - left > allowance / jobs as u64
+    };
+    if (1..=SAMPLES).all(is_too_dear) {
+        give_up();
+    }
+}
+
 #[cold]
 fn give_up() -> ! {
     resume_unwind(Box::new(Spent))
@@ -63,6 +82,19 @@ mod tests {
         assert!(nearly_all(&|| assert!(nearly_all(&cut))));
         assert!(!nearly_all(&|| (bounded(cut).unwrap(), spend(2)).1));
         spend(u64::MAX);
+    }
+
+    #[test]
+    fn only_jobs_that_are_dear_throughout_are_foreseen() {
+        let passes = |cost: &dyn Fn(usize) -> u64| {
+            bounded(|| (foresee(1000, |job| spend(cost(job))), spend(MAX_PIECES))).is_ok()
+        };
+        let share = MAX_PIECES / 1000;
+        assert!(passes(&|_| share));
+        assert!(!passes(&|_| share + 1));
+        for period in 2..100 {
+            assert!(passes(&|job| if job % period == 0 { share * period as u64 } else { 0 }));
+        }
     }
 
     #[test]

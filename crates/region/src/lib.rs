@@ -20,7 +20,7 @@ mod view;
 use std::fmt;
 
 pub use cover::{first_overlap, first_uncovered};
-pub use effort::{bounded, spend};
+pub use effort::{bounded, foresee, spend};
 pub use layout::{Layout, LayoutError};
 pub use nest::{Dim, Nest, Pattern, Piece};
 pub use renaming::Renaming;
@@ -39,6 +39,7 @@ impl TileId {
 
     /// Its place in a list that is in order of tile. Quickest if the list leaves no tile out.
     #[inline]
+    #[doc(hidden)]
     pub fn find_in<T>(self, list: &[(Self, T)]) -> Option<usize> {
         let guess = self.index().checked_sub(list.first()?.0.index())?;
         match list.get(guess) {

@@ -1,7 +1,7 @@
 //! `[compute_sets]`: vertices, and families of them.
 
 use ipusim_diagnostic::{Result, diagnostic, unknown_name};
-use ipusim_graph::{CodeletRef, ComputeSet, ComputeSetId, Graph};
+use ipusim_graph::{CodeletRef, ComputeSet, ComputeSetId, Graph, MAX_VERTICES};
 use ipusim_vertex::FieldId;
 
 use super::codelets::Codelets;
@@ -24,6 +24,7 @@ impl<'a> Builder<'a> {
         self.compute_sets.insert(name, Lazy::Failed);
         let mut set = self.graph.new_compute_set(name);
         let (graph, codelets, mut scope) = (&self.graph, &mut self.codelets, self.names.scope());
+        check_count(list, &mut scope)?;
         all(list
             .items()
             .iter()
@@ -32,6 +33,22 @@ impl<'a> Builder<'a> {
         self.compute_sets.insert(name, Lazy::Built(set));
         Ok(set)
     }
+}
+
+/// Refuses families that are too many together, before any is made. Other mistakes wait their turn.
+fn check_count<'a: 's, 's>(list: &'a Node, scope: &mut Scope<'s>) -> Read<()> {
+    let mut total = 0;
+    for node in list.items() {
+        let count = node.table("a vertex", &VERTEX_KEYS, |table| {
+            Ok(Each::read(table, scope, |_| Ok(()))?.0.known_combinations(scope))
+        });
+        total += count.ok().flatten().filter(|&count| count <= MAX_VERTICES as u64).unwrap_or(0);
+        if total > MAX_VERTICES as u64 {
+            let error = diagnostic!(Limit, "the compute set has more than {MAX_VERTICES} vertices");
+            return Err(node.blame(error));
+        }
+    }
+    Ok(())
 }
 
 /// An entry, parsed once for all its vertices.

@@ -82,6 +82,17 @@ impl<'a> Each<'a> {
         result
     }
 
+    /// The number of combinations, if that is known before the loops start.
+    pub fn known_combinations(&self, scope: &Scope) -> Option<u64> {
+        let counts = self.counts.iter().map(|(_, count)| {
+            let is_variable = |name: &str| self.counts.iter().any(|&(own, _)| own == name);
+            let varies = count.ast.any(&mut |ast| matches!(ast, Ast::Name(x) if is_variable(x)));
+            (!varies).then(|| scope.evaluate_as(count, Number::count).ok()).flatten()
+        });
+        let product = { counts }.try_fold(1u64, |all, count| Some(all.saturating_mul(count?)));
+        product.filter(|_| self.filter.is_none())
+    }
+
     /// The product of the counts that are known before the loops start, and of those that are the
     /// same in every round of the loops outside, times those rounds.
     fn fixed_combinations(&self, scope: &Scope) -> Read<(u64, u64)> {

@@ -2,7 +2,7 @@
 
 use ipusim_graph::Tensor;
 use ipusim_machine::Bytes;
-use ipusim_region::{Piece, TensorId, TileId};
+use ipusim_region::{Piece, TensorId, TileId, foresee};
 
 use super::Lowering;
 use super::traffic::{Parcel, Traffic};
@@ -19,8 +19,16 @@ impl Lowering<'_> {
         let is_staged = from.overlaps(to);
         let (mut first, mut second) = (Traffic::new(self, sources), Traffic::new(self, None));
         let map = from.view().mapper();
-        let mut parcels = Vec::new();
-        for (tile, tensor, piece) in graph.placement(to) {
+        let sources_of = |piece, emit: &mut dyn FnMut(Parcel)| {
+            map(piece, &mut |tensor, piece| {
+                graph
+                    .layout(tensor)
+                    .locate(piece, &mut |tile, piece| emit(parcel(tensor, tile, piece)));
+            });
+        };
+        let (destinations, mut parcels) = (graph.placement(to), Vec::new());
+        foresee(destinations.len(), |index| sources_of(destinations[index].2.swapped(), &mut drop));
+        for (tile, tensor, piece) in destinations {
             let mut place = Place { buffer: tensor.into(), tile };
             let mut piece = piece.swapped();
             if is_staged {
@@ -37,11 +45,7 @@ impl Lowering<'_> {
                 (place, piece) = (scratch, staged.map(|[at, position, _]| [at, position]));
             }
             parcels.clear();
-            map(piece, &mut |tensor, piece| {
-                graph
-                    .layout(tensor)
-                    .locate(piece, &mut |tile, piece| parcels.push(parcel(tensor, tile, piece)));
-            });
+            sources_of(piece, &mut |parcel| parcels.push(parcel));
             first.send(place, size, &parcels);
         }
         self.work.before = first.finish(self, "", "");

@@ -2,7 +2,7 @@
 
 use ipusim_graph::{ComputeSet, EdgeSource, VertexId};
 use ipusim_machine::Bytes;
-use ipusim_region::TileId;
+use ipusim_region::{TileId, foresee};
 use ipusim_vertex::{Form, Role};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -39,7 +39,11 @@ impl Lowering<'_> {
         let (mut gather, mut scatter) = (Traffic::new(self, None), Traffic::new(self, None));
         let (mut operands, requests) = self.place_local_edges(set, &interference);
         let mut parcels = Vec::new();
-        for requests in requests.chunk_by(|a, b| a.group == b.group) {
+        let groups = Vec::from_iter(requests.chunk_by(|a, b| a.group == b.group));
+        foresee(groups.len(), |index| {
+            locate_edge(self.graph, set, &set.edges()[groups[index][0].edge], &mut |_, _, _| {})
+        });
+        for requests in groups {
             parcels.clear();
             locate_edge(
                 self.graph,
