@@ -4,6 +4,8 @@ const TIMELINE_COLOURS = [...KINDS, "waiting"];
 const WAITING = TIMELINE_COLOURS.indexOf("waiting");
 /** With more tiles than this in view, a sample of them is drawn. */
 const MOST_TILES_DRAWN = 2048;
+/** While the view moves, and for this long after, one tile stands for each row of pixels. */
+const SETTLING_MILLISECONDS = 150;
 const PLOT = { left: 52, right: 8, top: 46, bottom: 4 };
 const STRIP = { top: 22, height: 18 };
 
@@ -58,36 +60,44 @@ function timelineView() {
     const rows = Math.min(tiles, height);
     const image = new ImageData(width, rows);
     const inks = TIMELINE_COLOURS.map((name) => channels(colours[name]));
-    // Changes from one pixel to the next, of red, green, blue and cover.
-    const changes = new Float64Array(4 * (width + 2));
-    const [perCycle, stride] = [width / (view.to - view.from), Math.ceil(tiles / MOST_TILES_DRAWN)];
-    const edge = (cycle, ink, sign) => {
+    // For each colour, how its cover changes from one pixel to the next.
+    const [span, perCycle] = [width + 2, width / (view.to - view.from)];
+    const changes = new Float32Array(inks.length * span);
+    const edge = (cycle, colour, sign) => {
       const x = clamp((cycle - view.from) * perCycle, 0, width);
-      const at = 4 * Math.floor(x);
-      const later = sign * (x - Math.floor(x));
-      for (let channel = 0; channel < 4; channel++) {
-        const value = channel < 3 ? ink[channel] : 1;
-        changes[at + channel] += (sign - later) * value;
-        changes[at + 4 + channel] += later * value;
-      }
+      const at = colour * span + (x | 0);
+      const later = sign * (x - (x | 0));
+      changes[at] += sign - later;
+      changes[at + 1] += later;
     };
     const add = (start, end, colour) => {
       if (colour < 0) return;
       // A hairline parts one long step from the next.
       const gap = (end - start) * perCycle > 12 ? 0.6 / perCycle : 0;
-      edge(start, inks[colour], 1);
-      edge(end - gap, inks[colour], -1);
+      edge(start, colour, 1);
+      edge(end - gap, colour, -1);
     };
+    const stride = Math.ceil(tiles / (settling ? rows : MOST_TILES_DRAWN));
+    const [pixels, covers] = [image.data, new Float32Array(inks.length)];
     for (let row = 0; row < rows; row++) {
       const [first, end] = [row, row + 1].map((side) => view.first + Math.floor((side * tiles) / rows));
       changes.fill(0);
+      covers.fill(0);
       for (let tile = first; tile < end; tile += stride) walk(part, tile, add);
       const drawn = Math.ceil((end - first) / stride);
-      for (let at = 0; at < 4 * width; at += 4) {
-        for (let channel = 0; channel < 4; channel++) changes[at + 4 + channel] += changes[at + channel];
-        const [cover, pixel] = [changes[at + 3], 4 * row * width + at];
-        for (let channel = 0; channel < 3; channel++) image.data[pixel + channel] = changes[at + channel] / cover;
-        image.data[pixel + 3] = (255 * cover) / drawn;
+      for (let x = 0, pixel = 4 * row * width; x < width; x++, pixel += 4) {
+        let red = 0, green = 0, blue = 0, all = 0;
+        for (let colour = 0; colour < inks.length; colour++) {
+          const cover = (covers[colour] += changes[colour * span + x]);
+          red += cover * inks[colour][0];
+          green += cover * inks[colour][1];
+          blue += cover * inks[colour][2];
+          all += cover;
+        }
+        pixels[pixel] = red / all;
+        pixels[pixel + 1] = green / all;
+        pixels[pixel + 2] = blue / all;
+        pixels[pixel + 3] = (255 * all) / drawn;
       }
     }
     const picture = new OffscreenCanvas(width, rows);
@@ -152,18 +162,25 @@ function timelineView() {
     return `${step ? `${step.name} (${step.kind})` : counted(rounds, "more round")}\n${found.text}`;
   }
 
+  let settling = 0;
+  function moved() {
+    clearTimeout(settling);
+    settling = setTimeout(() => ((settling = 0), canvas.redraw()), SETTLING_MILLISECONDS);
+    canvas.redraw();
+  }
+
   function showCycles(from, span) {
     span = clamp(span, Math.min(total, Math.max(16, total * 1e-12)), total);
     view.from = clamp(from, 0, total - span);
     view.to = view.from + span;
-    canvas.redraw();
+    moved();
   }
 
   function showTiles(first, count) {
     count = clamp(Math.round(count), Math.min(4, tileCount), tileCount);
     view.first = clamp(Math.round(first), 0, tileCount - count);
     view.end = view.first + count;
-    canvas.redraw();
+    moved();
   }
 
   const zoom = (factor, at = (view.from + view.to) / 2) => showCycles(at - (at - view.from) * factor, (view.to - view.from) * factor);
