@@ -23,6 +23,7 @@ fn combine(operation: Operation, values: &[f64]) -> f64 {
         Operation::Mul => values.product(),
         Operation::Min | Operation::LogicalAnd => values.fold(f64::INFINITY, f64::min),
         Operation::Max | Operation::LogicalOr => values.fold(f64::NEG_INFINITY, f64::max),
+        _ => panic!("{operation:?} has no reference"),
     }
 }
 

@@ -6,6 +6,7 @@ use ipusim_vertex::DType;
 
 /// How a reduction combines values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Operation {
     /// The sum.
     Add,

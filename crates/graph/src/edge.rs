@@ -47,7 +47,7 @@ impl Edge {
 
     /// The number and type of its elements.
     pub fn extent(&self) -> Extent {
-        Extent { len: self.len, dtype: self.dtype }
+        Extent::new(self.len, self.dtype)
     }
 
     /// Where its elements come from.

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ipusim_diagnostic::{Diagnostic, Result, diagnostic};
+use ipusim_diagnostic::{Diagnostic, Result, cannot, diagnostic};
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -26,7 +26,7 @@ impl Mapped {
             // later by plain reads, so a file that changes meanwhile is an error and not a signal.
             unsafe { memmap2::Mmap::map(&file) }
         };
-        let bytes = Bytes::from_owner(map().map_err(|error| cannot_read(path, &error))?);
+        let bytes = Bytes::from_owner(map().map_err(|error| cannot("read", path, error))?);
         Ok(Self { path: Arc::new(path.to_owned()), bytes })
     }
 
@@ -67,12 +67,6 @@ pub fn open_plain(path: &Path) -> io::Result<File> {
         return Err(io::Error::other("it is not a plain file"));
     }
     File::open(path)
-}
-
-pub fn cannot_read(path: &Path, error: &io::Error) -> Diagnostic {
-    let reason = error.to_string();
-    let reason = reason.split(" (os error").next().unwrap_or_default();
-    diagnostic!(Io, "cannot read `{}`: {reason}", path.display())
 }
 
 pub fn lfs_pointer(path: &Path) -> Diagnostic {

@@ -4,11 +4,11 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_diagnostic::{Result, cannot, diagnostic};
 use ipusim_region::checked_len;
 use ipusim_vertex::{DType, Elements};
 
-use crate::mapped::{LFS_POINTER, Mapped, cannot_read, lfs_pointer, open_plain};
+use crate::mapped::{LFS_POINTER, Mapped, lfs_pointer, open_plain};
 use crate::proto::TensorProto;
 use crate::types::{Type, Word};
 
@@ -93,7 +93,7 @@ impl Stored {
                     file.seek(SeekFrom::Start(*offset))?;
                     file.read_exact(bytes)
                 });
-                read.map_err(|error| cannot_read(path, &error))?;
+                read.map_err(|error| cannot("read", path, error))?;
             }
         }
         if cfg!(target_endian = "big") {
@@ -146,7 +146,7 @@ fn external(proto: &TensorProto, model: &Path, needed: u64) -> Result<(Place, u6
         (&file).take(LFS_POINTER.len() as u64).read_to_end(&mut start)?;
         Ok(file.metadata()?.len())
     });
-    let available = available.map_err(|error| cannot_read(&path, &error))?;
+    let available = available.map_err(|error| cannot("read", &path, error))?;
     if start == LFS_POINTER {
         return Err(lfs_pointer(&path));
     }
@@ -183,7 +183,7 @@ fn beside(model: &Path, location: &str) -> Result<PathBuf> {
     match is_inside() {
         Ok(true) => Ok(path),
         Ok(false) => Err(outside()),
-        Err(error) => Err(cannot_read(&path, &error)
+        Err(error) => Err(cannot("read", &path, error)
             .with_help("the model keeps its weights there: copy that file along with it")),
     }
 }

@@ -10,7 +10,7 @@ use ipusim_diagnostic::Result;
 use ipusim_graph::Tensor;
 use ipusim_machine::Bytes;
 use ipusim_region::{Dim, Piece, TensorId, TileId};
-use ipusim_schedule::{Delivery, Movement, Place, Receipt, Schedule};
+use ipusim_schedule::{Delivery, Movement, Place, Receipt, Schedule, Task, Transfer};
 use memmap2::{MmapMut, MmapRaw};
 use rayon::prelude::*;
 
@@ -29,6 +29,8 @@ pub(crate) struct Arena<'a> {
     /// For each tile up to the last in use: its offset in a replica, less its lowest data address.
     origins: Vec<i64>,
     replica_bytes: usize,
+    /// Where, after the last replica, a step's multicasts wait for their receivers.
+    gathered: Bytes,
 }
 
 /// Bytes that several threads may use, each its own part.
@@ -45,6 +47,18 @@ unsafe impl Sync for Shared<'_> {}
 impl<'a> Shared<'a> {
     fn new(start: *const u8, len: usize) -> Self {
         Self { start: start.cast_mut(), len, owner: PhantomData }
+    }
+
+    pub fn of(bytes: &'a mut [u8]) -> Self {
+        Self::new(bytes.as_mut_ptr(), bytes.len())
+    }
+
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    fn part(self, offset: Bytes, len: Bytes) -> Self {
+        Self::new(self.run(offset, len), len.0 as usize)
     }
 
     /// The start of `len` bytes at `offset`.
@@ -86,7 +100,11 @@ impl<'a> Arena<'a> {
             origins[tile.index()] = (replica.0 as i64).wrapping_sub(data.start.0 as i64);
             replica += (data.end - data.start).round_up(TILE_ALIGN);
         }
-        let total = replica * schedule.graph().replicas().into();
+        let tiles = replica * schedule.graph().replicas().into();
+        let tree = schedule.tree();
+        let launches = tree.sites().filter(|&site| matches!(tree.task(site), Task::Execute(_)));
+        let gathered = launches.map(|site| schedule.work(site).before.multicast_bytes()).max();
+        let total = tiles + gathered.unwrap_or_default();
         budget.spend(total, "the tiles' memories")?;
         let memory = MmapMut::map_anon(total.0.max(1) as usize)
             .map_err(|_| Budget::refused(total, "the tiles' memories"))?;
@@ -95,17 +113,30 @@ impl<'a> Arena<'a> {
             // Only a hint: small pages are slower, not wrong.
             let _ = memory.advise(memmap2::Advice::HugePage);
         }
-        Ok(Self { schedule, memory: memory.into(), origins, replica_bytes: replica.0 as usize })
+        let replica_bytes = replica.0 as usize;
+        Ok(Self { schedule, memory: memory.into(), origins, replica_bytes, gathered: tiles })
     }
 
     pub fn block(&self, replica: u32, place: Place) -> Shared<'_> {
-        let block =
-            self.schedule.allocation().block(place).expect("a buffer in use has an address");
+        self.find(replica, place).expect("a buffer in use has an address")
+    }
+
+    /// The block, if the buffer has one on that tile.
+    #[inline]
+    pub fn find(&self, replica: u32, place: Place) -> Option<Shared<'_>> {
+        let block = self.schedule.allocation().block(place)?;
         let offset = replica as usize * self.replica_bytes
             + (self.origins[place.tile.index()] + block.start.0 as i64) as usize;
-        let whole = Shared::new(self.memory.as_mut_ptr(), self.memory.len());
-        let len = block.end - block.start;
-        Shared::new(whole.run(Bytes(offset as u64), len), len.0 as usize)
+        Some(self.whole().part(Bytes(offset as u64), block.end - block.start))
+    }
+
+    fn whole(&self) -> Shared<'_> {
+        Shared::new(self.memory.as_mut_ptr(), self.memory.len())
+    }
+
+    /// Where a multicast is gathered.
+    fn gathered(&self, delivery: &Delivery) -> Shared<'_> {
+        self.whole().part(self.gathered + delivery.gathered_at, delivery.bytes)
     }
 
     /// Does a movement of the schedule for each pair of (replica, the replica that it reads).
@@ -125,29 +156,62 @@ impl<'a> Arena<'a> {
         }
     }
 
-    /// Does the part of a movement that comes before [`Arena::receive`].
+    /// Does the part of a compute set's first movement that comes before [`Arena::receive`].
     pub fn gather_multicasts(&mut self, movement: &Movement, replica: u32) {
+        if movement.multicast_bytes() == Bytes::ZERO {
+            return;
+        }
         for_each_delivery(movement, |delivery| {
-            if movement.multicast(delivery).len() > 0 {
-                // SAFETY: as in `perform`.
-                unsafe { self.transfer(movement, delivery, [replica; 2]) };
+            if let Some((_, first)) = movement.multicast(delivery).next() {
+                // SAFETY: each multicast has its own place, and `self` is borrowed uniquely.
+                unsafe {
+                    self.gather(movement, delivery, replica, (self.gathered(delivery), first))
+                };
             }
         });
     }
 
-    /// Does the rest of a movement for one tile, just before its vertices need it in the cache.
+    /// Does the rest of that movement for one tile, just before its vertices need it in the cache.
     ///
     /// # Safety
-    /// No other thread may be working on the tile, or writing what the movement reads.
-    pub unsafe fn receive(&self, movement: &Movement, replica: u32, tile: TileId) {
+    /// No other thread may be using the tile's `scratch`, or writing what the movement reads.
+    pub unsafe fn receive(&self, movement: &Movement, replica: u32, tile: TileId, scratch: Shared) {
         for receipt in movement.receipts(tile) {
-            // SAFETY: the caller's promise, and no destination overlaps any source.
+            // SAFETY: the caller's promise; no source is in scratch space; `run` checks the bounds.
             unsafe {
                 match receipt {
-                    Receipt::Whole(delivery) => self.transfer(movement, delivery, [replica; 2]),
-                    Receipt::Echo(bytes, runs) => self.echo(replica, bytes, runs),
+                    Receipt::Whole(delivery) => {
+                        self.gather(movement, delivery, replica, (scratch, Bytes::ZERO))
+                    }
+                    Receipt::Echo(delivery, offset) => {
+                        let from = self.gathered(delivery);
+                        scratch
+                            .run(offset, delivery.bytes)
+                            .copy_from_nonoverlapping(from.start, from.len)
+                    }
                 }
             }
+        }
+    }
+
+    /// Does the transfers of a delivery into `target`, which stands for their block from `first` on.
+    ///
+    /// # Safety
+    /// As [`Arena::transfer`].
+    unsafe fn gather(
+        &self,
+        movement: &Movement,
+        delivery: &Delivery,
+        replica: u32,
+        (target, first): (Shared, Bytes),
+    ) {
+        let size = delivery.element_size;
+        let skipped = (first.0 >> size.trailing_zeros()) as i64;
+        for (Transfer { from, base: [to, start], .. }, dims) in movement.transfers(delivery) {
+            // SAFETY: the caller's promise, and no destination of a movement overlaps any source.
+            unsafe {
+                target.copy_from(self.block(replica, from), size, [to - skipped, start], dims)
+            };
         }
     }
 
@@ -173,7 +237,7 @@ impl<'a> Arena<'a> {
 
     /// Copies the elements of `tensor` to `host`, in row-major order.
     pub fn read(&self, replica: u32, tensor: &Tensor, host: &mut [u8]) {
-        let host = Shared::new(host.as_mut_ptr(), host.len());
+        let host = Shared::of(host);
         self.for_each_piece(tensor, |tile, stored, piece| {
             let (block, piece) =
                 (self.block(replica, Place { buffer: stored.into(), tile }), piece.sorted_by(0));

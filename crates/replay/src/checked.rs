@@ -159,12 +159,24 @@ impl Checked<'_> {
         pointers: &[*mut u8],
         remarks: &mut Vec<Remark>,
     ) -> Result<Outcome, Fault> {
+        if !self.needs_inspection() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.call(pointers, &[], None, |_| ()) };
+        }
         let mut tools = TOOLS.take().unwrap_or_default();
         self.list_runs(pointers, &mut tools.runs);
         let outcome = self.inspect(&mut tools, remarks);
         tools.runs.clear();
         TOOLS.set(Some(tools));
         outcome
+    }
+
+    /// A lone Rust worker with no `Output` has no mistake to make that would not stop it.
+    fn needs_inspection(&self) -> bool {
+        let signature = self.codelet.signature();
+        signature.is_fenced
+            || signature.kind == Kind::MultiWorker
+            || signature.fields.iter().any(|field| field.role == Role::Output)
     }
 
     fn fields(&self) -> &[Field] {
@@ -177,7 +189,7 @@ impl Checked<'_> {
         for (field, &Field { role, .. }) in self.fields().iter().enumerate() {
             let extents =
                 if role == Role::State { &[] } else { self.shape.extents(FieldId(field as u16)) };
-            for (row, &Extent { len, dtype }) in extents.iter().enumerate() {
+            for (row, &Extent { len, dtype, .. }) in extents.iter().enumerate() {
                 let (edge, start, len) =
                     (first + own, pointers[own], (len * dtype.size()) as usize);
                 runs.push(Run { edge, field, row, role, dtype, start, len });
@@ -194,15 +206,18 @@ impl Checked<'_> {
         tools.pointers.clear();
         tools.pointers.extend(tools.runs.iter().map(|run| run.start));
         tools.saved.clear();
-        if signature.is_fenced || tools.runs.iter().any(|run| run.role == Role::Output) {
+        let has = |role| tools.runs.iter().any(|run| run.role == role);
+        let has_in_out = has(Role::InOut);
+        if has_in_out && (signature.is_fenced || has(Role::Output)) {
             let in_outs = tools.runs.iter().filter(|run| run.role == Role::InOut);
             in_outs.for_each(|run| tools.saved.extend_from_slice(run.bytes()));
         }
         let unit = self.launch.machine.atomic_store_bytes().0 as usize;
         tools.races.begin(Some(unit).filter(|_| signature.kind == Kind::MultiWorker));
 
-        let (mut outcome, inspection) = self.attempt(tools, Poison::First)?;
-        let (mut all_finite, mut is_suspect) = (true, inspection.stray_index.is_some());
+        let (mut outcome, mut inspection) = self.attempt(tools, Poison::First)?;
+        let stray_index = inspection.as_mut().and_then(|inspection| inspection.stray_index.take());
+        let (mut all_finite, mut is_suspect) = (true, stray_index.is_some());
         for run in tools.runs.iter().filter(|run| run.role == Role::Output) {
             // A float's poison is a NaN, so one pass serves the search for overflow too.
             if !(run.dtype.is_float() && run.values().is_finite()) {
@@ -212,15 +227,13 @@ impl Checked<'_> {
         }
         let known = remarks.len();
         if is_suspect {
-            self.repeat(tools, inspection.stray_index, remarks)?;
+            self.repeat(tools, stray_index, remarks)?;
         }
-        let has_in_out = tools.runs.iter().any(|run| run.role == Role::InOut);
         outcome.expects_non_finite |= (all_finite && !has_in_out) || remarks.len() > known;
         tools.races.verdict(&tools.runs, &self.launch.work.operands, self.fields())?;
-        if signature.is_fenced {
-            tools.fence.release(&tools.runs);
-        }
 
+        let Some(inspection) = inspection else { return Ok(outcome) };
+        tools.fence.release(&tools.runs);
         if let Some(counts) = inspection.counts {
             let cycles = self.launch.schedule.counted_cycles(signature.kind, &counts);
             remarks.push(Remark::Counted(self.id, cycles));
@@ -269,29 +282,51 @@ impl Checked<'_> {
         Ok(())
     }
 
-    fn attempt(&self, tools: &mut Tools, poison: Poison) -> Result<(Outcome, Inspection), Fault> {
+    /// Only a fenced codelet has an inspection.
+    #[inline(always)]
+    fn attempt(
+        &self,
+        tools: &mut Tools,
+        poison: Poison,
+    ) -> Result<(Outcome, Option<Box<Inspection>>), Fault> {
         let Tools { runs, pointers, fence, races, .. } = tools;
-        let (launch, id, fields) = (self.launch, self.id, self.fields());
-        let (signature, codelet) = (self.codelet.signature(), self.codelet.codelet());
         for run in runs.iter_mut().filter(|run| run.role == Role::Output) {
             poison.spread(run.dtype, run.bytes_mut());
         }
-        let mut reaches = &[][..];
-        if signature.is_fenced {
-            fence.paint(poison.margin());
-            reaches = fence.reaches();
-        }
         races.look(runs);
+        let note = |worker| races.note(runs, worker);
+        if !self.codelet.signature().is_fenced {
+            // SAFETY: the promise of `run`'s caller.
+            return Ok((unsafe { self.call(pointers, &[], None, note) }?, None));
+        }
 
-        let is_repeat = poison == Poison::Second;
-        let is_counted = launch.set.costings().is_counted(id);
-        let state = launch.states.and_then(|states| states.get(&id));
-        let mut inspection = Inspection {
-            is_repeat,
-            counts: is_counted.then(Vec::new),
+        fence.paint(poison.margin());
+        let state = self.launch.states.and_then(|states| states.get(&self.id));
+        let mut inspection = Box::new(Inspection {
+            is_repeat: poison == Poison::Second,
+            counts: self.launch.set.costings().is_counted(self.id).then(Vec::new),
             changed_state: state.cloned().unwrap_or_default(),
             stray_index: None,
-        };
+        });
+        // SAFETY: the same promise, which the fence's copies keep too.
+        let outcome = unsafe { self.call(pointers, fence.reaches(), Some(&mut inspection), note) }?;
+        fence.check(runs, self.fields(), poison.margin(), inspection.stray_index.as_deref())?;
+        Ok((outcome, Some(inspection)))
+    }
+
+    /// Runs the codelet under the sentry's eye. A bad address among `reaches` is blamed on that field.
+    ///
+    /// # Safety
+    /// As for [`Vertex::from_raw`].
+    #[inline(always)]
+    unsafe fn call(
+        &self,
+        pointers: &[*mut u8],
+        reaches: &[Range<usize>],
+        inspection: Option<&mut Inspection>,
+        after_worker: impl FnMut(u64),
+    ) -> Result<Outcome, Fault> {
+        let Self { launch, id, codelet, .. } = *self;
         let blame = |mishap| {
             let field = match mishap {
                 Mishap::BadAddress(address) => {
@@ -300,25 +335,20 @@ impl Checked<'_> {
                 _ => None,
             };
             let reason = match field {
-                Some(field) => format!("a pointer went outside `{}`", fields[field].name),
+                Some(field) => {
+                    format!("a pointer went outside `{}`", codelet.signature().fields[field].name)
+                }
                 None => mishap.to_string(),
             };
             launch.blame(id, &Fault::Failed(reason))
         };
         let tile = launch.set.vertices()[id.0 as usize].tile;
-        // SAFETY: the promise of `run`'s caller, which the fence's copies keep too.
-        let vertex =
-            unsafe { Vertex::from_raw(signature, self.shape, pointers, self.rounding.clone()) };
-        let outcome =
-            ipusim_sentry::watch(u64::from(tile.0) << 32 | u64::from(id.0), &blame, || {
-                vertex.run_inspected(codelet, Some(&mut inspection), |worker| {
-                    races.note(runs, worker);
-                    Ok(())
-                })
-            })?;
-        if signature.is_fenced {
-            fence.check(runs, fields, poison.margin(), inspection.stray_index.as_deref())?;
-        }
-        Ok((outcome, inspection))
+        ipusim_sentry::watch(u64::from(tile.0) << 32 | u64::from(id.0), &blame, || {
+            // SAFETY: the caller's promise.
+            unsafe {
+                Vertex::from_raw(codelet.signature(), self.shape, pointers, self.rounding.clone())
+            }
+            .run_inspected(codelet.codelet(), inspection, after_worker)
+        })
     }
 }

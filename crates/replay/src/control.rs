@@ -165,6 +165,7 @@ impl Replay<'_> {
             set: graph.vertices_of(set),
             states: own.checked.states(set),
             work: self.schedule.work(id),
+            scratch: self.schedule.scratch(id),
             replica,
             seed: self.options.seed.rotate_left(32) ^ self.steps_done,
             seeks_overflow: self.overflow.is_none(),
@@ -177,9 +178,7 @@ impl Replay<'_> {
                 (Overflow::PastF16, F16Overflow::Saturate) => {
                     "had a result past f16's range, which saturated at 65504"
                 }
-                (Overflow::PastF16, F16Overflow::Nan) => {
-                    "had a result past f16's range, which became NaN"
-                }
+                (Overflow::PastF16, _) => "had a result past f16's range, which became NaN",
             };
             let warning = diagnostic!(Overflow, "{vertex} {what}")
                 .with_note("only the first such step is reported");

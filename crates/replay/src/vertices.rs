@@ -1,6 +1,7 @@
 //! Runs a compute set's vertices, tiles in parallel.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,14 +10,20 @@ use ipusim_diagnostic::{Diagnostic, Span, diagnostic};
 use ipusim_graph::{ComputeSet, VertexId};
 use ipusim_machine::{Bytes, Machine};
 use ipusim_region::TileId;
-use ipusim_schedule::{Place, Schedule, SiteId, Work};
+use ipusim_schedule::{BufferId, Place, Schedule, SiteId, Work};
 use ipusim_vertex::{Elements, Extent, Fault, Role, Rounding, Vector, Vertex};
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use crate::WORTH_THREADS;
-use crate::arena::Arena;
+use crate::arena::{Arena, Shared};
 use crate::checked::{Checked, Remark, States};
+
+/// Larger scratch space stays in the arena: the host's caches could not hold it anyway.
+const MOST_BORROWED_SCRATCH: usize = 4 << 20;
+
+/// Enough that no thread waits long for another at the end of a step.
+const BATCHES_A_THREAD: usize = 64;
 
 /// One run of a compute set on one replica.
 pub(crate) struct Launch<'a> {
@@ -27,6 +34,7 @@ pub(crate) struct Launch<'a> {
     pub machine: &'a Machine,
     pub set: &'a ComputeSet,
     pub work: &'a Work,
+    pub scratch: BufferId,
     pub replica: u32,
     /// Differs for every launch of a run.
     pub seed: u64,
@@ -58,6 +66,18 @@ struct Frame {
     snapshots: Vec<Elements>,
 }
 
+/// What a thread keeps from one step to the next.
+#[derive(Default)]
+struct Kept {
+    frame: Frame,
+    /// It is lent to one tile after another as scratch space.
+    spare: Vec<u64>,
+}
+
+thread_local! {
+    static KEPT: Cell<Option<Box<Kept>>> = const { Cell::new(None) };
+}
+
 impl Findings {
     fn then(mut self, later: Self) -> Self {
         self.remarks.extend(later.remarks);
@@ -74,17 +94,17 @@ impl Launch<'_> {
     pub fn run(&self, arena: &mut Arena) -> Findings {
         arena.gather_multicasts(&self.work.before, self.replica);
         let arena = &*arena;
+        let run_tiles = |tiles: &[(TileId, Range<u32>)]| {
+            let (mut kept, mut findings) = (KEPT.take().unwrap_or_default(), Findings::default());
+            tiles.iter().for_each(|tile| self.run_tile(arena, &mut kept, tile, &mut findings));
+            KEPT.set(Some(kept));
+            findings
+        };
         if self.work.vertex_bytes < WORTH_THREADS {
-            let mut frame = Frame::default();
-            let tiles = self.work.tiles.iter().map(|tile| self.run_tile(arena, &mut frame, tile));
-            return tiles.fold(Findings::default(), Findings::then);
+            return run_tiles(&self.work.tiles);
         }
-        let tiles = self
-            .work
-            .tiles
-            .par_iter()
-            .map_init(Frame::default, |frame, tile| self.run_tile(arena, frame, tile));
-        tiles.reduce(Findings::default, Findings::then)
+        let batch = self.work.tiles.len().div_ceil(BATCHES_A_THREAD * rayon::current_num_threads());
+        self.work.tiles.par_chunks(batch).map(run_tiles).reduce(Findings::default, Findings::then)
     }
 
     /// The words for a vertex in a message, and the text behind it.
@@ -116,31 +136,56 @@ impl Launch<'_> {
     fn run_tile(
         &self,
         arena: &Arena,
-        frame: &mut Frame,
+        Kept { frame, spare }: &mut Kept,
         (tile, vertices): &(TileId, Range<u32>),
-    ) -> Findings {
-        // SAFETY: only this thread works on this tile. The sources are what its vertices read, or
-        // a gathered copy that another vertex only reads, and the schedule has shown that no vertex
-        // writes what another reads.
-        unsafe { arena.receive(&self.work.before, self.replica, *tile) };
-        let mut findings = Findings::default();
+        findings: &mut Findings,
+    ) {
+        let scratch = self.scratch(arena, *tile, spare);
+        if let Some(scratch) = scratch {
+            // SAFETY: only this thread works on this tile. The sources are what its vertices read,
+            // and the schedule has shown that no vertex writes what another reads.
+            unsafe { arena.receive(&self.work.before, self.replica, *tile, scratch) };
+        }
+        let block = |buffer| match scratch {
+            Some(scratch) if buffer == self.scratch => scratch,
+            _ => arena.block(self.replica, Place { buffer, tile: *tile }),
+        };
         for &vertex in &self.work.vertices[vertices.start as usize..vertices.end as usize] {
-            match self.run_vertex(arena, frame, (*tile, vertex), &mut findings.remarks) {
-                Ok(overflow) => {
-                    findings.overflow =
-                        findings.overflow.or(overflow.map(|overflow| (vertex, overflow)))
+            match self.run_vertex(block, frame, vertex, &mut findings.remarks) {
+                Ok(None) => {}
+                Ok(Some(overflow)) => {
+                    findings.overflow.get_or_insert((vertex, overflow));
                 }
-                Err(fault) => return Findings { fault: Some((vertex, fault)), ..findings },
+                Err(fault) => {
+                    findings.fault.get_or_insert((vertex, fault));
+                    return;
+                }
             }
         }
-        findings
     }
 
-    fn run_vertex(
+    /// The tile's scratch space. If nothing is moved out of it afterwards, it is dead once the
+    /// vertices have run, and `spare` stands in for it: that is in the host's cache already.
+    fn scratch<'a>(
         &self,
-        arena: &Arena,
+        arena: &'a Arena,
+        tile: TileId,
+        spare: &'a mut Vec<u64>,
+    ) -> Option<Shared<'a>> {
+        let own = arena.find(self.replica, Place { buffer: self.scratch, tile })?;
+        if own.len() > MOST_BORROWED_SCRATCH || !self.work.after.deliveries().is_empty() {
+            return Some(own);
+        }
+        spare.resize(spare.len().max(own.len().div_ceil(size_of::<u64>())), 0);
+        Some(Shared::of(&mut bytemuck::cast_slice_mut(spare)[..own.len()]))
+    }
+
+    /// `block` gives a buffer's block on the vertex's tile.
+    fn run_vertex<'a>(
+        &self,
+        block: impl Fn(BufferId) -> Shared<'a>,
         frame: &mut Frame,
-        (tile, id): (TileId, VertexId),
+        id: VertexId,
         remarks: &mut Vec<Remark>,
     ) -> Result<Option<Overflow>, Fault> {
         let Frame { extents, pointers, roles, snapshots } = frame;
@@ -151,9 +196,7 @@ impl Launch<'_> {
             let (operand, extent) = (self.work.operands[edge], self.set.edges()[edge].extent());
             let mut pointer = match extent.len {
                 0 => std::ptr::dangling_mut::<u64>().cast(),
-                len => arena
-                    .block(self.replica, Place { buffer: operand.buffer, tile })
-                    .run(operand.offset, Bytes(len * extent.dtype.size())),
+                len => block(operand.buffer).run(operand.offset, Bytes(len * extent.dtype.size())),
             };
             if operand.overwritten && field.role == Role::Input {
                 // Work in place: the codelet must not hold two references to the same bytes.

@@ -154,6 +154,11 @@ impl Schedule {
         &self.works[self.tree.site(site).task_index()]
     }
 
+    /// The buffer in which a site stages what it moves.
+    pub fn scratch(&self, site: SiteId) -> BufferId {
+        BufferId::of_task(self.graph.tensors().len(), self.tree.site(site).task_index())[0]
+    }
+
     /// The tensors of which only a replay can tell whether they are written before they are read.
     pub fn watched(&self) -> &[TensorId] {
         &self.watched

@@ -1,11 +1,12 @@
 //! Transfers, as a replay needs them.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
 use ipusim_machine::Bytes;
 use ipusim_region::{Dim, Piece, TileId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::BufferId;
 
@@ -36,6 +37,8 @@ pub struct Delivery {
     pub element_size: u64,
     /// The bytes that its transfers move.
     pub bytes: Bytes,
+    /// For a multicast: its place among the bytes of all the movement's multicasts.
+    pub gathered_at: Bytes,
     transfers: Range<u32>,
     /// If there are any: the run that the transfers fill, and then each run that gets the same.
     multicast: Range<u32>,
@@ -46,8 +49,8 @@ pub struct Delivery {
 pub enum Receipt<'a> {
     /// All of one that no other tile listens to.
     Whole(&'a Delivery),
-    /// A run of so many bytes: from where a multicast was gathered, to here.
-    Echo(Bytes, [(Place, Bytes); 2]),
+    /// The bytes of a multicast, which go to this offset in the tile's block.
+    Echo(&'a Delivery, Bytes),
 }
 
 /// Copies that happen at once. No destination overlaps another, or any source.
@@ -79,9 +82,10 @@ struct Lists {
     transfers: Vec<Listed>,
     dims: Vec<Dim<2>>,
     runs: Vec<(End, Bytes)>,
-    /// In order of tile: a delivery, and which of its runs, or 0 for the whole.
-    receipts: Vec<(TileId, u32, u32)>,
+    /// In order of tile: a delivery, and for a multicast the offset of the tile's run.
+    receipts: Vec<(TileId, u32, Bytes)>,
     bytes: Bytes,
+    multicast_bytes: Bytes,
 }
 
 impl Movement {
@@ -106,20 +110,21 @@ impl Movement {
         indices(&delivery.multicast).map(|run| self.run(run))
     }
 
-    /// What is left to do for one tile once the transfers of every multicast are done.
+    /// What one tile receives.
     pub fn receipts(&self, tile: TileId) -> impl Iterator<Item = Receipt<'_>> {
         let all = &self.lists.receipts;
         let own = all[all.partition_point(|receipt| receipt.0 < tile)..].iter();
-        own.take_while(move |receipt| receipt.0 == tile).map(|&(_, delivery, run)| {
-            let delivery = &self.lists.deliveries[delivery as usize];
-            let first = delivery.multicast.start as usize;
-            match run {
-                0 => Receipt::Whole(delivery),
-                _ => {
-                    Receipt::Echo(delivery.bytes, [self.run(first), self.run(first + run as usize)])
-                }
+        own.take_while(move |receipt| receipt.0 == tile).map(|&(_, delivery, offset)| {
+            match &self.lists.deliveries[delivery as usize] {
+                delivery if delivery.multicast.is_empty() => Receipt::Whole(delivery),
+                delivery => Receipt::Echo(delivery, offset),
             }
         })
+    }
+
+    /// The bytes of its multicasts, each counted once.
+    pub fn multicast_bytes(&self) -> Bytes {
+        self.lists.multicast_bytes
     }
 
     /// All the bytes that it writes.
@@ -147,6 +152,8 @@ impl Movement {
 pub(crate) struct MovementBuilder {
     buffers: Vec<BufferId>,
     numbers: FxHashMap<BufferId, u32>,
+    /// By their hash.
+    loops: FxHashMap<u64, Range<u32>>,
     lists: Lists,
 }
 
@@ -154,11 +161,20 @@ impl MovementBuilder {
     /// Adds a transfer of (destination, source), in normal form, to the next delivery.
     /// `offset` is added to the destination.
     pub fn push_transfer(&mut self, (to, offset): (Place, i64), from: Place, piece: &Piece) {
-        let (ends, first) = ([self.end(to), self.end(from)], self.lists.dims.len() as u32);
-        self.lists.dims.extend(&piece.dims);
-        let (base, dims) =
-            ([piece.base[0] + offset, piece.base[1]], first..self.lists.dims.len() as u32);
+        let (ends, dims) = ([self.end(to), self.end(from)], self.share(&piece.dims));
+        let base = [piece.base[0] + offset, piece.base[1]];
         self.lists.transfers.push(Listed { ends, base, dims });
+    }
+
+    /// Most transfers have the loops of an earlier one.
+    fn share(&mut self, dims: &[Dim<2>]) -> Range<u32> {
+        let all = &mut self.lists.dims;
+        let known = self.loops.entry(FxBuildHasher.hash_one(dims)).or_default();
+        if all[indices(known)] != *dims {
+            *known = all.len() as u32..(all.len() + dims.len()) as u32;
+            all.extend(dims);
+        }
+        known.clone()
     }
 
     /// Ends a delivery to `tile`. If its transfers fill a run, `runs` may list that one and others
@@ -172,14 +188,16 @@ impl MovementBuilder {
     ) {
         let (number, first_run) =
             (self.lists.deliveries.len() as u32, self.lists.runs.len() as u32);
+        let gathered_at = self.lists.multicast_bytes;
         if runs.len() > 1 {
-            for (run, &(place, offset)) in (0..).zip(runs) {
+            self.lists.multicast_bytes += bytes;
+            for &(place, offset) in runs {
                 let end = self.end(place);
                 self.lists.runs.push((end, offset));
-                self.lists.receipts.extend((run > 0).then_some((place.tile, number, run)));
+                self.lists.receipts.push((place.tile, number, offset));
             }
         } else {
-            self.lists.receipts.push((tile, number, 0));
+            self.lists.receipts.push((tile, number, Bytes::ZERO));
         }
         let lists = &mut self.lists;
         lists.bytes += bytes * runs.len().max(1) as u64;
@@ -187,6 +205,7 @@ impl MovementBuilder {
         lists.deliveries.push(Delivery {
             element_size,
             bytes,
+            gathered_at,
             transfers: first_transfer..lists.transfers.len() as u32,
             multicast: first_run..lists.runs.len() as u32,
         });
@@ -194,6 +213,8 @@ impl MovementBuilder {
 
     pub fn finish(mut self) -> Movement {
         self.lists.receipts.sort_unstable();
+        self.lists.transfers.shrink_to_fit();
+        self.lists.deliveries.shrink_to_fit();
         Movement { buffers: self.buffers, lists: self.lists.into() }
     }
 

@@ -38,11 +38,15 @@ impl StepKind {
 
 /// One figure for each [`StepKind`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "the fields are the kinds")]
+#[non_exhaustive]
 pub struct ByKind<T> {
+    /// For [`StepKind::Compute`].
     pub compute: T,
+    /// For [`StepKind::Exchange`].
     pub exchange: T,
+    /// For [`StepKind::Sync`].
     pub sync: T,
+    /// For [`StepKind::Host`].
     pub host: T,
 }
 

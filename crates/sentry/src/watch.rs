@@ -66,6 +66,7 @@ thread_local! {
 
 /// Runs `work`. If that never returns, the sentry reports what `blame` says; of several such calls,
 /// the one of the lowest `rank`. Calls must not nest.
+#[inline]
 pub fn watch<R>(rank: u64, blame: Blame, work: impl FnOnce() -> R) -> R {
     struct Call(&'static Slot);
     impl Drop for Call {

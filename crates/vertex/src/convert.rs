@@ -6,6 +6,8 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+use crate::Vector;
+
 /// Converts each element of `from` exactly.
 ///
 /// # Panics
@@ -32,9 +34,8 @@ pub(crate) fn narrow(from: &[f32], to: &mut [f16]) -> bool {
     any_infinite(to)
 }
 
-#[inline(always)]
 fn any_infinite(values: &[f16]) -> bool {
-    values.iter().fold(false, |any, value| any | value.is_infinite())
+    !Vector::new(values).is_finite() && values.iter().any(|value| value.is_infinite())
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -43,6 +43,7 @@ mod convert;
 mod dtype;
 mod element;
 mod field;
+mod finite;
 mod harness;
 mod inspection;
 mod rounding;

@@ -7,6 +7,7 @@ use crate::convert;
 /// What a finite result past f16's range becomes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u8)]
+#[non_exhaustive]
 pub enum F16Overflow {
     /// The greatest finite value, with the result's sign.
     #[default]

@@ -22,11 +22,19 @@ impl FieldRange {
 /// The size and type of one run of elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
+#[non_exhaustive]
 pub struct Extent {
     /// The number of elements.
     pub len: u64,
     /// Their type.
     pub dtype: DType,
+}
+
+impl Extent {
+    #[doc(hidden)]
+    pub fn new(len: u64, dtype: DType) -> Self {
+        Self { len, dtype }
+    }
 }
 
 /// The sizes of a vertex's fields, and its state. A codelet's cycles depend on this alone.
@@ -56,11 +64,13 @@ impl<'a> Shape<'a> {
     }
 
     /// The number of runs in a field, or of numbers in a state field.
+    #[inline]
     pub fn count(&self, field: FieldId) -> usize {
         self.range(field).count as usize
     }
 
     /// The runs of a field.
+    #[inline]
     pub fn extents(&self, field: FieldId) -> &'a [Extent] {
         &self.extents[self.range(field).indices()]
     }
@@ -81,10 +91,12 @@ impl<'a> Shape<'a> {
     }
 
     /// A table of state, one word a number: see [`Element::from_word`].
+    #[inline]
     pub fn table(&self, field: FieldId) -> &'a [u32] {
         &self.words[self.range(field).indices()]
     }
 
+    #[inline]
     pub(crate) fn range(&self, field: FieldId) -> FieldRange {
         self.fields[usize::from(field.0)]
     }

@@ -15,6 +15,7 @@ pub const SOURCES: &[(&str, &str)] = sources![
     "dtype.rs",
     "element.rs",
     "field.rs",
+    "finite.rs",
     "harness.rs",
     "inspection.rs",
     "lib.rs",

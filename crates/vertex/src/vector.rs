@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use half::f16;
-
 use crate::element::{bytes_of, cast, cast_mut};
 use crate::{DType, Element, Rounding, widen, with_element};
 
@@ -31,6 +29,7 @@ impl<'a> Vector<'a> {
     }
 
     /// The number of elements.
+    #[inline]
     pub fn len(self) -> usize {
         self.bytes.len() / self.dtype.size() as usize
     }
@@ -55,12 +54,14 @@ impl<'a> Vector<'a> {
     }
 
     /// The elements in `range`.
+    #[inline]
     pub fn part(self, range: Range<usize>) -> Self {
         let size = self.dtype.size() as usize;
         Self { dtype: self.dtype, bytes: &self.bytes[range.start * size..range.end * size] }
     }
 
     /// The elements as f32: themselves if they are, else converted into the front of `buffer`.
+    #[inline]
     pub fn as_f32<'b>(self, buffer: &'b mut [f32]) -> &'b [f32]
     where
         'a: 'b,
@@ -93,13 +94,9 @@ impl<'a> Vector<'a> {
 
     /// Whether no element is infinite or NaN.
     #[doc(hidden)]
+    #[inline]
     pub fn is_finite(self) -> bool {
-        // Folds, unlike `all`, become vector instructions.
-        match self.dtype {
-            DType::F32 => self.as_slice::<f32>().iter().fold(true, |all, x| all & x.is_finite()),
-            DType::F16 => self.as_slice::<f16>().iter().fold(true, |all, x| all & x.is_finite()),
-            _ => true,
-        }
+        crate::finite::all_finite(self.dtype, self.bytes)
     }
 }
 
@@ -122,6 +119,7 @@ impl<'a> VectorMut<'a> {
     }
 
     /// The number of elements.
+    #[inline]
     pub fn len(&self) -> usize {
         self.as_vector().len()
     }
@@ -146,6 +144,7 @@ impl<'a> VectorMut<'a> {
     }
 
     /// The elements in `range`.
+    #[inline]
     pub fn part(&mut self, range: Range<usize>) -> VectorMut<'_> {
         let size = self.dtype.size() as usize;
         VectorMut::from_bytes(self.dtype, &mut self.bytes[range.start * size..range.end * size])

@@ -38,6 +38,7 @@ impl<'a> Vertex<'a> {
     /// initialised. A run that `signature` lets be written must overlap no other run, and nothing
     /// else may use it; nothing may write the others.
     #[doc(hidden)]
+    #[inline]
     pub unsafe fn from_raw(
         signature: &'a Signature,
         shape: Shape<'a>,
@@ -58,22 +59,23 @@ impl<'a> Vertex<'a> {
     /// Runs `codelet`: once, or once for each worker if its kind says so.
     #[doc(hidden)]
     pub fn run(self, codelet: &dyn Codelet) -> Result<Outcome, Fault> {
-        self.run_inspected(codelet, None, |_| Ok(()))
+        self.run_inspected(codelet, None, |_| ())
     }
 
     /// The same, with a look at the outputs after each worker's turn.
     #[doc(hidden)]
+    #[inline]
     pub fn run_inspected(
         mut self,
         codelet: &dyn Codelet,
         inspection: Option<&'a mut Inspection>,
-        mut after_worker: impl FnMut(u64) -> Result<(), Fault>,
+        mut after_worker: impl FnMut(u64),
     ) -> Result<Outcome, Fault> {
         self.inspection = inspection;
         for worker in 0..self.turns() {
             self.worker = worker;
             codelet.compute(&mut self)?;
-            after_worker(worker)?;
+            after_worker(worker);
         }
         Ok(Outcome {
             overflowed: self.rounding.overflowed(),
@@ -90,6 +92,7 @@ impl<'a> Vertex<'a> {
     ///
     /// # Panics
     /// If the field is not an input or has no such run.
+    #[inline]
     pub fn input(&self, field: FieldId, index: usize) -> Vector<'a> {
         assert!(self.role(field) == Role::Input, "`{}` is not an input", self.name(field));
         let run = self.run_index(field, index);
@@ -108,6 +111,7 @@ impl<'a> Vertex<'a> {
     ///
     /// # Panics
     /// If the field is neither, or has no such run.
+    #[inline]
     pub fn output(&mut self, field: FieldId, index: usize) -> VectorMut<'_> {
         let ([output], _) = self.outputs([(field, index)]);
         output
@@ -168,6 +172,7 @@ impl<'a> Vertex<'a> {
         (binder, Worker { id, count, rounding: &mut self.rounding })
     }
 
+    #[inline]
     fn role(&self, field: FieldId) -> Role {
         self.signature.fields[usize::from(field.0)].role
     }
@@ -176,12 +181,14 @@ impl<'a> Vertex<'a> {
         &self.signature.fields[usize::from(field.0)].name
     }
 
+    #[inline]
     fn run_index(&self, field: FieldId, index: usize) -> usize {
         let range = self.shape.range(field);
         assert!(index < range.count as usize, "`{}` has no run {index}", self.name(field));
         range.start as usize + index
     }
 
+    #[inline]
     fn bytes(&self, run: usize) -> usize {
         let extent = self.shape.extents[run];
         (extent.len * extent.dtype.size()) as usize

@@ -135,6 +135,7 @@ pub(super) fn reduce(
             let most = terms.clone().fold(f64::MIN, f64::max).min(f64::MAX);
             return Ok(ty.word(most + libm::log(terms.map(|x| libm::exp(x - most)).sum())));
         }
+        _ => unreachable!("no ONNX op is spelt with {operation:?}"),
     };
     let wide = if from.is_float() { Type::F64 } else { from };
     let total = terms.iter().try_fold(wide.word(identity), |total, &term| {
