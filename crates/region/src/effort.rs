@@ -12,7 +12,7 @@ use ipusim_diagnostic::{Result, diagnostic};
 const MAX_PIECES: u64 = 64_000_000;
 /// Fewer jobs than this are not worth sampling.
 const FEWEST_FORESEEN: usize = 256;
-const SAMPLES: u64 = 16;
+const SAMPLES: u64 = 32;
 
 thread_local! {
     /// What this thread may still spend. Outside [`bounded`] there is no limit.
@@ -52,9 +52,9 @@ pub fn spend(pieces: u64) {
 pub fn foresee(jobs: usize, mut cut: impl FnMut(usize)) {
     let Some(allowance) = ALLOWANCE.get().filter(|_| jobs >= FEWEST_FORESEEN) else { return };
     let is_too_dear = |sample: u64| {
-        // Steps of the golden ratio fall in with no period of a layout.
-        let fraction = u128::from(sample.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        cut(((fraction * jobs as u128) >> 64) as usize);
+        // Even steps could fall in with a period of the layout, so the bits are stirred.
+        let stirred = (0..3).fold(sample, |x, _| (x ^ x >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        cut(((u128::from(stirred) * jobs as u128) >> 64) as usize);
         let left = ALLOWANCE.replace(Some(allowance)).unwrap_or(allowance);
         allowance - left > allowance / jobs as u64
     };
