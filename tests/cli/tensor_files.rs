@@ -225,6 +225,11 @@ fn a_float_past_the_range_of_its_tensor_becomes_infinite_with_a_warning() {
     for (rest, arguments, wanted) in [
         ("shape = [2, 2], init.file = 'x.npy'", "", "`x.npy` holds 70000.0 at [1, 1],"),
         (stream, "--input x=x.npy", "`x.npy` holds 70000.0 at [1, 1],"),
+        (
+            "shape = [2] }\nprogram = [{ op = 'fill', value = 7e4, out = 'x' }]\n#",
+            "",
+            "70000.0 is past",
+        ),
         ("shape = [2], init = 7e4", "", "`init` holds 70000.0,"),
         ("shape = [2, 1], init.values = [[1], [7e4]]", "", "`init` holds 70000.0 at [1, 0],"),
     ] {
@@ -232,6 +237,20 @@ fn a_float_past_the_range_of_its_tensor_becomes_infinite_with_a_warning() {
         sandbox.write("x.npy", doubles("False", [0.0, 0.0, 0.0, 7e4]));
         assert!(overflow(&sandbox, arguments).starts_with(wanted), "{rest}");
         assert_eq!(sandbox.saved("out.npz").values("x").last(), Some(&INFINITY));
+    }
+}
+
+#[test]
+fn a_constant_of_a_vertex_must_be_in_range() {
+    for (codelet, field) in
+        [("Fill<f16>", "value = 7e4"), ("Stub", "in = { fill = 7e4, len = 2, type = 'f16' }")]
+    {
+        let set =
+            format!("{{ codelet = '{codelet}', tile = 0, fields = {{ out = 'x', {field} }} }}");
+        let sandbox =
+            sandbox(&format!("type = 'f16', shape = [2] }}\ncompute_sets.s = [{set}]\n#"));
+        let result = sandbox.fail("check g.toml", 2, "bad-value").to_string();
+        assert!(result.contains("past f16's range"), "{result}");
     }
 }
 

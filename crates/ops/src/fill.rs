@@ -45,6 +45,12 @@ impl Op for Fill {
                 diagnostic!(BadValue, "{} is not a value of {dtype}", self.value).in_key("value")
             );
         }
+        if dtype.is_overflowed_by(self.value) {
+            let value = self.value;
+            let warning =
+                diagnostic!(Overflow, "{value:?} is past {dtype}'s range and becomes infinite");
+            graph.warn(warning.in_key("value"));
+        }
         let linear = |graph: &mut Graph| graph.linear_layout(dtype, shape.iter().product());
         let out =
             self.out.place(graph, dtype, shape, linear).map_err(|error| error.in_key("out"))?;

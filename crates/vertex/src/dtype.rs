@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::{Element, with_element};
+
 use half::f16;
 
 /// The type of an element, known at run time.
@@ -109,6 +111,15 @@ impl DType {
     pub fn accepts(self, value: f64) -> bool {
         let (least, greatest) = self.limits();
         self.is_float() || (value.fract() == 0.0 && (least..=greatest).contains(&value))
+    }
+
+    /// Whether `value` is finite, and rounds to an infinity in this type.
+    #[doc(hidden)]
+    pub fn is_overflowed_by(self, value: f64) -> bool {
+        // One that is a little past the greatest rounds down to it.
+        value.is_finite()
+            && value.abs() > self.limits().1
+            && with_element!(self, T => <T as Element>::from_f64(value).to_f64().is_infinite())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use ipusim_diagnostic::{Diagnostic, diagnostic};
-use ipusim_vertex::{DType, Element, with_element};
+use ipusim_vertex::DType;
 
 /// The first such value of an array.
 #[derive(Debug)]
@@ -25,13 +25,8 @@ impl Overflow {
         dtype: DType,
         place: impl FnOnce(usize) -> String,
     ) -> Option<Self> {
-        let (_, greatest) = dtype.is_float().then(|| dtype.limits())?;
-        // One that is a little past the greatest rounds down to it.
-        let position = values.iter().position(|&value| {
-            value.abs() > greatest
-                && value.is_finite()
-                && with_element!(dtype, T => <T as Element>::from_f64(value).to_f64().is_infinite())
-        })?;
+        let floats = if dtype.is_float() { values } else { &[] };
+        let position = floats.iter().position(|&value| dtype.is_overflowed_by(value))?;
         Some(Self { value: values[position], dtype, place: place(position) })
     }
 

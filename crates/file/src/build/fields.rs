@@ -125,7 +125,7 @@ impl<'a> Operand<'a> {
             Self::View(ref view) => connection.edges.push(set.edge(&scope.evaluate_view(view)?)),
             Self::Values(dtype, ref formula) => {
                 let numbers = scope.evaluate(formula)?;
-                let values = numbers.items().iter().map(|&number| element(dtype, number));
+                let values = numbers.items().iter().map(|&number| constant(dtype, number));
                 let values: Vec<f64> = formula.node.check(values.collect())?;
                 if field.role == Role::State {
                     connection.add_state(dtype, values.into_iter());
@@ -142,7 +142,7 @@ impl<'a> Operand<'a> {
                 }
             }
             Self::Fill { dtype, ref value, len: ref formula } => {
-                let value = value.node.check(element(dtype, scope.evaluate_as(value, Ok)?))?;
+                let value = value.node.check(constant(dtype, scope.evaluate_as(value, Ok)?))?;
                 let len = scope.evaluate_as(formula, Number::count)?;
                 if field.role != Role::State {
                     let edge = set.constant(dtype, len, Init::Fill(value));
@@ -169,5 +169,15 @@ impl<'a> Operand<'a> {
             }
         }
         Ok(())
+    }
+}
+
+/// `number`, if a vertex can be given it as a `dtype`.
+fn constant(dtype: DType, number: Number) -> ipusim_diagnostic::Result<f64> {
+    match element(dtype, number)? {
+        value if dtype.is_overflowed_by(value) => {
+            Err(diagnostic!(BadValue, "{number} is past {dtype}'s range"))
+        }
+        value => Ok(value),
     }
 }
