@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -30,7 +31,7 @@ def ipusim(*arguments: str | Path) -> Outcome:
 
 
 def peak_bytes(*arguments: str | Path) -> int:
-    """The most memory that the process held.
+    """The most memory that the process held, in the median of a few runs.
 
     A child's peak starts at its parent's size, so a bare interpreter starts it and not this one.
     """
@@ -42,7 +43,6 @@ def peak_bytes(*arguments: str | Path) -> int:
         "print(usage.ru_maxrss);"
         "sys.exit(status != 0)"
     )
-    peak = int(
-        subprocess.check_output([sys.executable, "-S", "-c", launcher, *command(*arguments)])
-    )
+    launch = [sys.executable, "-S", "-c", launcher, *command(*arguments)]
+    peak = statistics.median_low(int(subprocess.check_output(launch)) for _ in range(5))
     return peak if sys.platform == "darwin" else peak * 1024

@@ -4,24 +4,28 @@
 //! it exists only if no stage of a step writes what another part of that stage uses.
 #![allow(unsafe_code)]
 
-use std::marker::PhantomData;
+use std::ops::Range;
 
 use ipusim_diagnostic::Result;
 use ipusim_graph::Tensor;
 use ipusim_machine::Bytes;
-use ipusim_region::{Dim, Piece, TensorId, TileId};
-use ipusim_schedule::{Delivery, Movement, Place, Receipt, Schedule, Task, Transfer};
+use ipusim_region::{Piece, TensorId, TileId};
+use ipusim_schedule::{BufferId, Delivery, Movement, Place, Receipt, Schedule, Task, Transfer};
 use memmap2::{MmapMut, MmapRaw};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
+use crate::WORTH_THREADS;
 use crate::host::Budget;
-use crate::{WORTH_THREADS, strided};
+use crate::shared::Shared;
 
 /// Tiles start on cache lines, so that threads share none.
 const TILE_ALIGN: Bytes = Bytes(64);
 /// A smaller arena would take longer to clear as huge pages than to fault in as small ones.
 #[cfg(target_os = "linux")]
 const WORTH_HUGE_PAGES: Bytes = Bytes(8 << 20);
+/// Larger scratch space stays in the arena: the host's caches could not hold it anyway.
+const MOST_BORROWED: Bytes = Bytes(4 << 20);
 
 pub(crate) struct Arena<'a> {
     schedule: &'a Schedule,
@@ -31,79 +35,41 @@ pub(crate) struct Arena<'a> {
     replica_bytes: usize,
     /// Where, after the last replica, a step's multicasts wait for their receivers.
     gathered: Bytes,
+    passing: Passing,
 }
 
-/// Bytes that several threads may use, each its own part.
-#[derive(Clone, Copy)]
-pub(crate) struct Shared<'a> {
-    start: *mut u8,
-    len: usize,
-    owner: PhantomData<&'a [u8]>,
-}
+/// The scratch buffers that are dead once a tile's vertices have run, as nothing is moved out.
+struct Passing(FxHashSet<BufferId>);
 
-// SAFETY: it only hands out raw pointers, whose users answer for keeping apart.
-unsafe impl Sync for Shared<'_> {}
-
-impl<'a> Shared<'a> {
-    fn new(start: *const u8, len: usize) -> Self {
-        Self { start: start.cast_mut(), len, owner: PhantomData }
-    }
-
-    pub fn of(bytes: &'a mut [u8]) -> Self {
-        Self::new(bytes.as_mut_ptr(), bytes.len())
-    }
-
-    pub fn len(self) -> usize {
-        self.len
-    }
-
-    fn part(self, offset: Bytes, len: Bytes) -> Self {
-        Self::new(self.run(offset, len), len.0 as usize)
-    }
-
-    /// The start of `len` bytes at `offset`.
-    pub fn run(self, offset: Bytes, len: Bytes) -> *mut u8 {
-        assert!((offset + len).0 <= self.len as u64, "a run is outside its block");
-        self.start.wrapping_add(offset.0 as usize)
-    }
-
-    /// The first element of one track of some loops, all of whose elements are inside.
-    fn strided(self, size: u64, first: i64, dims: &[Dim<2>], track: usize) -> *mut u8 {
-        let (least, most) = dims.iter().fold((first, first), |(least, most), dim| {
-            let reach = (dim.len - 1) * dim.step[track];
-            (least + reach.min(0), most + reach.max(0))
-        });
-        assert!(
-            least >= 0 && (most as u64 + 1) * size <= self.len as u64,
-            "a transfer is outside its block"
-        );
-        self.start.wrapping_add(first as usize * size as usize)
-    }
-
-    /// # Safety
-    /// `self` must be writable; no element that is written may be read here or used elsewhere.
-    unsafe fn copy_from(self, from: Self, size: u64, base: [i64; 2], dims: &[Dim<2>]) {
-        let (to, from) =
-            (self.strided(size, base[0], dims, 0), from.strided(size, base[1], dims, 1));
-        // SAFETY: `strided` checked the bounds; the rest is the caller's promise.
-        unsafe { strided::copy(to, from, size as usize, dims) }
+impl Passing {
+    /// Whether a block borrows memory of its thread, which is in the host's cache already.
+    fn borrows(&self, buffer: BufferId, block: &Range<Bytes>) -> bool {
+        block.end - block.start <= MOST_BORROWED && self.0.contains(&buffer)
     }
 }
 
 impl<'a> Arena<'a> {
-    /// Each tile gets the peak of its allocation, zeroed.
+    /// Each tile gets the peak of its allocation, zeroed, less any borrowed blocks at the top.
     pub fn new(schedule: &'a Schedule, budget: &mut Budget) -> Result<Self> {
-        let tiles = schedule.allocation().tiles();
-        let mut origins = vec![0; tiles.last().map_or(0, |(tile, _)| tile.index() + 1)];
+        let (tree, allocation) = (schedule.tree(), schedule.allocation());
+        let launches = || tree.sites().filter(|&site| matches!(tree.task(site), Task::Execute(_)));
+        let passing = launches().filter(|&site| schedule.work(site).after.deliveries().is_empty());
+        let passing = Passing(passing.map(|site| schedule.scratch(site)).collect());
+
+        let span = allocation.tiles().last().map_or(0, |(tile, _)| tile.index() + 1);
+        let (mut origins, mut tops) = (vec![0; span], vec![Bytes::ZERO; span]);
+        for (Place { buffer, tile }, block) in allocation.blocks() {
+            if block.end > tops[tile.index()] && !passing.borrows(buffer, &block) {
+                tops[tile.index()] = block.end;
+            }
+        }
         let mut replica = Bytes::ZERO;
-        for (tile, data) in tiles {
+        for (tile, data) in allocation.tiles() {
             origins[tile.index()] = (replica.0 as i64).wrapping_sub(data.start.0 as i64);
-            replica += (data.end - data.start).round_up(TILE_ALIGN);
+            replica += (tops[tile.index()].max(data.start) - data.start).round_up(TILE_ALIGN);
         }
         let tiles = replica * schedule.graph().replicas().into();
-        let tree = schedule.tree();
-        let launches = tree.sites().filter(|&site| matches!(tree.task(site), Task::Execute(_)));
-        let gathered = launches.map(|site| schedule.work(site).before.multicast_bytes()).max();
+        let gathered = launches().map(|site| schedule.work(site).before.multicast_bytes()).max();
         let total = tiles + gathered.unwrap_or_default();
         budget.spend(total, "the tiles' memories")?;
         let memory = MmapMut::map_anon(total.0.max(1) as usize)
@@ -114,20 +80,40 @@ impl<'a> Arena<'a> {
             let _ = memory.advise(memmap2::Advice::HugePage);
         }
         let replica_bytes = replica.0 as usize;
-        Ok(Self { schedule, memory: memory.into(), origins, replica_bytes, gathered: tiles })
+        Ok(Self {
+            schedule,
+            memory: memory.into(),
+            origins,
+            replica_bytes,
+            gathered: tiles,
+            passing,
+        })
     }
 
-    pub fn block(&self, replica: u32, place: Place) -> Shared<'_> {
-        self.find(replica, place).expect("a buffer in use has an address")
-    }
-
-    /// The block, if the buffer has one on that tile.
+    /// A block that is not borrowed.
     #[inline]
-    pub fn find(&self, replica: u32, place: Place) -> Option<Shared<'_>> {
-        let block = self.schedule.allocation().block(place)?;
+    pub fn block(&self, replica: u32, place: Place) -> Shared<'_> {
+        let block =
+            self.schedule.allocation().block(place).expect("a buffer in use has an address");
         let offset = replica as usize * self.replica_bytes
             + (self.origins[place.tile.index()] + block.start.0 as i64) as usize;
-        Some(self.whole().part(Bytes(offset as u64), block.end - block.start))
+        self.whole().part(Bytes(offset as u64), block.end - block.start)
+    }
+
+    /// A compute set's scratch space on a tile, if it has any. It may be in `spare`.
+    pub fn scratch<'s>(
+        &'s self,
+        replica: u32,
+        place: Place,
+        spare: &'s mut Vec<u64>,
+    ) -> Option<Shared<'s>> {
+        let block = self.schedule.allocation().block(place)?;
+        if !self.passing.borrows(place.buffer, &block) {
+            return Some(self.block(replica, place));
+        }
+        let len = (block.end - block.start).0 as usize;
+        spare.resize(spare.len().max(len.div_ceil(size_of::<u64>())), 0);
+        Some(Shared::of(&mut bytemuck::cast_slice_mut(spare)[..len]))
     }
 
     fn whole(&self) -> Shared<'_> {
@@ -184,10 +170,9 @@ impl<'a> Arena<'a> {
                         self.gather(movement, delivery, replica, (scratch, Bytes::ZERO))
                     }
                     Receipt::Echo(delivery, offset) => {
-                        let from = self.gathered(delivery);
-                        scratch
-                            .run(offset, delivery.bytes)
-                            .copy_from_nonoverlapping(from.start, from.len)
+                        let from = self.gathered(delivery).run(Bytes::ZERO, delivery.bytes);
+                        let to = scratch.run(offset, delivery.bytes);
+                        to.copy_from_nonoverlapping(from, delivery.bytes.0 as usize)
                     }
                 }
             }

@@ -13,6 +13,7 @@ mod control;
 mod holes;
 mod host;
 mod initial;
+mod shared;
 mod strided;
 mod vertices;
 mod watch;

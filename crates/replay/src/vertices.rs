@@ -16,11 +16,9 @@ use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use crate::WORTH_THREADS;
-use crate::arena::{Arena, Shared};
+use crate::arena::Arena;
 use crate::checked::{Checked, Remark, States};
-
-/// Larger scratch space stays in the arena: the host's caches could not hold it anyway.
-const MOST_BORROWED_SCRATCH: usize = 4 << 20;
+use crate::shared::Shared;
 
 /// Enough that no thread waits long for another at the end of a step.
 const BATCHES_A_THREAD: usize = 64;
@@ -140,7 +138,8 @@ impl Launch<'_> {
         (tile, vertices): &(TileId, Range<u32>),
         findings: &mut Findings,
     ) {
-        let scratch = self.scratch(arena, *tile, spare);
+        let scratch =
+            arena.scratch(self.replica, Place { buffer: self.scratch, tile: *tile }, spare);
         if let Some(scratch) = scratch {
             // SAFETY: only this thread works on this tile. The sources are what its vertices read,
             // and the schedule has shown that no vertex writes what another reads.
@@ -162,22 +161,6 @@ impl Launch<'_> {
                 }
             }
         }
-    }
-
-    /// The tile's scratch space. If nothing is moved out of it afterwards, it is dead once the
-    /// vertices have run, and `spare` stands in for it: that is in the host's cache already.
-    fn scratch<'a>(
-        &self,
-        arena: &'a Arena,
-        tile: TileId,
-        spare: &'a mut Vec<u64>,
-    ) -> Option<Shared<'a>> {
-        let own = arena.find(self.replica, Place { buffer: self.scratch, tile })?;
-        if own.len() > MOST_BORROWED_SCRATCH || !self.work.after.deliveries().is_empty() {
-            return Some(own);
-        }
-        spare.resize(spare.len().max(own.len().div_ceil(size_of::<u64>())), 0);
-        Some(Shared::of(&mut bytemuck::cast_slice_mut(spare)[..own.len()]))
     }
 
     /// `block` gives a buffer's block on the vertex's tile.

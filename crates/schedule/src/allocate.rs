@@ -41,6 +41,14 @@ impl Allocation {
         &self.tiles
     }
 
+    /// Every block, with its addresses.
+    pub fn blocks(&self) -> impl Iterator<Item = (Place, std::ops::Range<Bytes>)> {
+        (0..).map(BufferId).zip(&self.blocks).flat_map(|(buffer, blocks)| {
+            let blocks = blocks.iter().filter(|(_, block)| *block != NO_BLOCK);
+            blocks.map(move |(tile, block)| (Place { buffer, tile: *tile }, block.clone()))
+        })
+    }
+
     /// The addresses of a block, if the buffer is ever alive and has one there.
     #[inline]
     pub fn block(&self, place: Place) -> Option<std::ops::Range<Bytes>> {
