@@ -7,12 +7,12 @@ import bench_codelets
 import bench_growth
 import bench_networks
 import bench_statistics
-from measure import Row, best
+from measure import Row, typical
 
 
 def codelets() -> Iterator[Row]:
     for name, ours, peer, goal in bench_codelets.measures():
-        yield Row(name, *best(ours, peer), "ms", goal)
+        yield Row(name, *typical(ours, peer), "ms", goal)
 
 
 BENCHMARKS: list[Callable[[], Iterator[Row]]] = [

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 ROUNDS = 9
+CLOSE_ROUNDS = 41
 MIB = 2**20
 
 
@@ -31,6 +32,15 @@ class Row:
 def best(ours: Callable[[], float], peer: Callable[[], float]) -> tuple[float, float]:
     rounds = [(ours(), peer()) for _ in range(ROUNDS)]
     return min(ours for ours, _ in rounds), min(peer for _, peer in rounds)
+
+
+def typical(ours: Callable[[], float], peer: Callable[[], float]) -> tuple[float, float]:
+    """The round whose ratio is the median, for sides that differ by less than the noise.
+
+    One lucky round of either side would decide the ratio of their best ones.
+    """
+    rounds = [(ours(), peer()) for _ in range(CLOSE_ROUNDS)]
+    return sorted(rounds, key=lambda sides: sides[0] / sides[1])[CLOSE_ROUNDS // 2]
 
 
 def timed(work: Callable[[], object]) -> float:
