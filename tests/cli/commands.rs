@@ -82,6 +82,27 @@ fn the_summary_shows_the_figures_of_the_result() {
 }
 
 #[test]
+fn advice_on_memory_follows_what_fills_the_tile() {
+    let help = |graph: &str, flags: &str| {
+        let arguments = format!("estimate g.toml --set tiles_per_ipu=4 {flags}");
+        let error = Sandbox::with_graph(graph).fail(&arguments, 1, "out-of-memory");
+        error["diagnostics"][0]["help"].to_string()
+    };
+    let product = "outputs = ['y']
+        tensors.a = { type = 'f32', shape = [480, 480] }
+        program = [{ op = 'matmul', in = ['a', 'a'], out = 'y' }]";
+    for ipus in [1, 4] {
+        let help = help(product, &format!("--set ipus={ipus} --set bytes_per_tile=100000"));
+        assert!(help.contains("less available memory"), "{help}");
+    }
+    let vertices = "tensors.x = { type = 'f32', shape = [4], map.tile = 0, init = 1 }
+        compute_sets.s = [{ codelet = 'Stub', each.v = 5000, tile = 0, fields.in = 'x', cycles = 1 }]
+        program = [{ op = 'execute', compute_set = 's' }]";
+    let help = help(vertices, "--set bytes_per_tile=20000");
+    assert!(help.contains("more available memory"), "{help}");
+}
+
+#[test]
 fn out_of_memory_keeps_its_figures_and_can_be_allowed() {
     let sandbox = Sandbox::with_graph(GRAPH);
     for command in ["run", "estimate"] {

@@ -66,6 +66,11 @@ fn every_explanation_adds_up_to_its_tiles_time() {
             let tile = why["tile"].as_u64().unwrap_or(0) as usize;
             assert_eq!(sum, step["cycles_by_tile"][tile], "{why}");
             assert!(why["tile_cycles"] == sum && why["cycles"] == step["cycles"], "{why}");
+            let mut costs = list(&why["costs"]).iter().map(|cost| cost["what"].as_str().unwrap());
+            if let Some(cost) = costs.find(|what| what.starts_with("receiving ")) {
+                let bytes: u64 = list(&why["receives"]).iter().map(|x| int(&x["bytes"])).sum();
+                assert!(cost.starts_with(&format!("receiving {bytes} bytes")), "{why}");
+            }
             if let [chosen, rivals @ ..] = list(&why["plans"]) {
                 assert!(chosen["plan"] == step["plan"] && !rivals.is_empty(), "{why}");
                 let is_joint = chosen["plan"].as_str().unwrap().contains("joint");

@@ -121,6 +121,15 @@ fn a_crate_brings_its_modules_and_dependencies() {
 }
 
 #[test]
+fn a_crate_need_not_list_ipusim() {
+    let sandbox = Sandbox::new();
+    sandbox.succeed("new codelet Axpy --dir k");
+    sandbox
+        .write("k/Cargo.toml", "package = { name = 'k', edition = '2024' }\nlib.path = 'axpy.rs'");
+    assert_eq!(sandbox.first_results(), floats([1, 3, 5]));
+}
+
+#[test]
 fn a_built_in_codelets_file_loads_as_it_is_and_takes_its_place() {
     let sandbox = Sandbox::with_graph(
         r#"tensors.x = { type = "f32", shape = [4] }

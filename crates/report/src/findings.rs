@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use ipusim_diagnostic::{Code, Diagnostic};
-use ipusim_machine::{Cycles, Machine};
+use ipusim_machine::{Bytes, Cycles, Machine};
 use ipusim_schedule::{Explanation, Inventory, Memory, StepKind, StepTiming, Timing};
 use serde::Serialize;
 
@@ -92,7 +92,12 @@ impl Evidence<'_> {
         let alive =
             self.inventory.buffers.iter().filter(|x| x.on_fullest.0 > 0 && x.is_alive_at(time));
         let mut alive = Vec::from_iter(alive.map(|held| (held.on_fullest, &*held.name)));
-        let fixed = self.inventory.fixed_on_fullest.iter().map(|&(_, bytes)| bytes).sum();
+        let fixed: Bytes = self.inventory.fixed_on_fullest.iter().map(|&(_, bytes)| bytes).sum();
+        let advice = if fixed * 3 > needed {
+            "Code and vertex state grow with the number of different steps. Share steps with repeat or call, or raise a convolution's available_memory, so that it takes fewer rounds."
+        } else {
+            "Spread the largest over more tiles, use a smaller batch or f16, or lower a convolution's available_memory. A model takes --precision f16 and --available-memory 0.3."
+        };
         alive.push((fixed, "stacks, code and vertex state"));
         alive.sort_by_key(|&(bytes, _)| Reverse(bytes));
         let largest = alive
@@ -110,7 +115,7 @@ impl Evidence<'_> {
                 self.timing.steps[step].name,
                 Vec::from_iter(largest).join(", ")
             ),
-            advice: "Spread the largest over more tiles, use a smaller batch or f16, or lower a convolution's available_memory. A model takes --precision f16 and --available-memory 0.1.",
+            advice,
             step: Some(step),
             weight: Cycles::MAX,
         })

@@ -44,7 +44,7 @@ pub struct Arrival {
     pub bytes: Bytes,
     /// The strided pieces that they come in.
     pub messages: u64,
-    /// The senders, in order.
+    /// The senders, in order. The tile is one itself, where that is quicker than a copy.
     pub from: Vec<u32>,
 }
 

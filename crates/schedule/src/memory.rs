@@ -199,15 +199,15 @@ impl<'a> Census<'a> {
             Owner::Tensor(tensor) => self.graph.def(tensor).origin.clone(),
             _ => None,
         });
-        let fixed = tile
-            .find_in(&self.resident)
-            .map_or(Bytes::ZERO, |index| self.resident[index].1.total());
+        let fixed = tile.find_in(&self.resident).map(|index| self.resident[index].1);
+        let fixed = fixed.unwrap_or_default();
+        let is_full_of_code = (fixed.exchange_code + fixed.vertex_state) * 3 > needed;
         let mut things: Vec<(String, Bytes)> = largest
             .iter()
             .take(LARGEST_NAMED)
             .map(|&(buffer, bytes)| (self.name(buffer), bytes))
             .collect();
-        things.push(("stacks, code and vertex state".to_owned(), fixed));
+        things.push(("stacks, code and vertex state".to_owned(), fixed.total()));
         things.sort_by_key(|&(_, bytes)| Reverse(bytes));
         let things: Vec<String> =
             things.iter().map(|(name, bytes)| format!("{name} ({bytes})")).collect();
@@ -229,11 +229,19 @@ impl<'a> Census<'a> {
             error
         };
         let origin = step.and_then(|step: &Site| step.origin.clone()).or(declared);
-        let remedy = match 2 * tiles_over > self.graph.num_tiles() as usize {
-            true => {
-                "use a smaller batch, f16 or more tiles, or give convolutions less available memory"
-            }
-            false => "spread the largest over more tiles",
+        // Ops keep to one chip of several where they can, so a chip is what fills up.
+        let is_chip_full = 2 * tiles_over > self.graph.machine().tiles_per_ipu() as usize;
+        let remedy = if is_full_of_code {
+            format!(
+                "exchange code ({}) and vertex state ({}) grow with the number of different steps: \
+                 share steps with `repeat` or `call`, or give convolutions more available memory, \
+                 so that they take fewer rounds",
+                fixed.exchange_code, fixed.vertex_state
+            )
+        } else if is_chip_full {
+            "use a smaller batch or f16, or give convolutions less available memory".to_owned()
+        } else {
+            "spread the largest over more tiles".to_owned()
         };
         error.with_help(format!("{remedy}; `--report` shows what is alive, and `--allow-oom` gives the figures anyway")).at(origin)
     }

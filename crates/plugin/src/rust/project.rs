@@ -162,17 +162,27 @@ impl UserCrate<'_> {
         let edition =
             [lookup(&own, &["package", "edition"]), lookup(&workspace.0, &["package", "edition"])];
         let edition = edition.into_iter().flatten().find_map(Value::as_str).unwrap_or("2015");
-        let mut manifest = toml! {
-            package = { name = USER_CRATE, version = "0.0.0", edition = edition }
-            lib.path = (text(&library)?)
-            dependencies = (self.dependencies(&own, folder, &workspace)?)
+        let has_stand_in = |dependencies: &Table| {
+            dependencies.values().any(|entry| entry.get("path") == self.stand_in.get("path"))
         };
+        let mut dependencies = self.dependencies(&own, folder, &workspace)?;
+        let mut names_ipusim = has_stand_in(&dependencies);
         let mut targets = Table::new();
         for (target, section) in own.get("target").and_then(Value::as_table).into_iter().flatten() {
             let dependencies = self.dependencies(section, folder, &workspace)?;
+            names_ipusim |= has_stand_in(&dependencies);
             targets.insert(target.clone(), toml!(dependencies = dependencies).into());
         }
-        manifest.insert("target".to_owned(), targets.into());
+        // Cargo refuses one package under two names.
+        if !names_ipusim {
+            dependencies.entry("ipusim").or_insert(self.stand_in.clone().into());
+        }
+        let mut manifest = toml! {
+            package = { name = USER_CRATE, version = "0.0.0", edition = edition }
+            lib.path = (text(&library)?)
+            dependencies = dependencies
+            target = targets
+        };
         manifest
             .extend(own.get("features").map(|features| ("features".to_owned(), features.clone())));
         Ok((manifest, std::fs::read_to_string(workspace.1.join("Cargo.lock")).ok()))

@@ -69,7 +69,9 @@ impl Watch {
     pub fn note_arrivals(&self, lowering: &mut Lowering) {
         for &tile in &self.tiles {
             let mut arrivals = BTreeMap::<&str, Arrival>::new();
-            for seen in self.seen.iter().filter(|seen| seen.to.tile == tile && seen.is_remote) {
+            let is_looped_back = self.looped_back.contains(&tile);
+            let arrives = |seen: &Seen| seen.is_remote || is_looped_back && seen.obstacle.is_none();
+            for seen in self.seen.iter().filter(|seen| seen.to.tile == tile && arrives(seen)) {
                 let arrival = arrivals.entry(seen.tensor(lowering)).or_default();
                 (arrival.bytes, arrival.messages) =
                     (arrival.bytes + seen.wire, arrival.messages + 1);
