@@ -55,7 +55,8 @@ fn too_many_pieces_are_refused_with_their_place() {
     let tensor = "tensors.x = { type = 'u8', shape = ['1024 * 1024', '1024 * 1024'] }";
     let step = "program = [{ op = 'repeat', times = 2, body = [\n{ op = 'fill', value = 1, out = 'x' }] }]";
     let mapped = tensor.replace(" }", ", map = 'linear' }");
-    for (graph, line) in [(tensor.to_owned(), 2), (mapped, 2), (format!("{tensor}\n{step}"), 4)] {
+    let (used, unused) = (format!("{tensor}\n{step}"), format!("{tensor}\nprograms.unused = []"));
+    for (graph, line) in [(tensor.to_owned(), 2), (mapped, 2), (used, 4), (unused, 2)] {
         let result = Sandbox::with_graph(&graph).fail(
             &format!("check g.toml {LARGEST_MACHINE}"),
             2,

@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_region::{Layout, LayoutError, Pattern, Piece, Split, TensorId, TileId, first_overlap};
+use ipusim_region::{
+    Layout, LayoutError, Pattern, Piece, Split, TensorId, TileId, bounded, first_overlap,
+};
 use ipusim_vertex::DType;
 
 use crate::{Graph, Tensor};
@@ -139,10 +141,13 @@ impl Graph {
         self.stored_under(tensor).into_iter().for_each(|id| self.settle_stored(id));
     }
 
-    /// Maps linearly whatever is unmapped.
+    /// Maps linearly whatever is unmapped, unless a tensor takes too many pieces.
     #[doc(hidden)]
-    pub fn settle_all(&mut self) {
-        (0..self.tensors.len() as u32).for_each(|id| self.settle_stored(TensorId(id)));
+    pub fn settle_all(&mut self) -> Result<()> {
+        (0..self.tensors.len() as u32).map(TensorId).try_for_each(|id| {
+            bounded(|| self.settle_stored(id))
+                .map_err(|error| error.at(self.def(id).origin.clone()))
+        })
     }
 
     /// A layout that keeps each element on the tile where `tensor`, which is mapped, has it, and

@@ -33,7 +33,7 @@ mod work;
 use ipusim_diagnostic::{Diagnostic, Diagnostics, Result, diagnostic};
 use ipusim_graph::{ComputeSet, Graph};
 use ipusim_machine::Bytes;
-use ipusim_region::{TensorId, TileId, bounded};
+use ipusim_region::{TensorId, TileId};
 
 pub use access::{Access, Use, describe_vertex};
 pub use allocate::Allocation;
@@ -100,7 +100,7 @@ impl Schedule {
     /// Schedules `graph`. A tile over its memory is no error yet: see [`Schedule::out_of_memory`].
     /// On failure the graph's warnings come with the errors.
     pub fn new(mut graph: Graph, options: Options) -> Result<Self, Diagnostics> {
-        let settled = settle_all(&mut graph);
+        let settled = graph.settle_all();
         let mut diagnostics = graph.warnings().clone();
         let Some(()) = diagnostics.keep(settled) else { return Err(diagnostics) };
         if options.per_tile && graph.num_tiles() > MAX_TILES_LISTED {
@@ -216,17 +216,6 @@ impl Schedule {
     pub fn uninitialised_read(&self, site: SiteId, access: &Access, serial: u64) -> Diagnostic {
         defined::uninitialised_read(&self.graph, &self.tree, site, access, serial)
     }
-}
-
-/// Maps linearly whatever is unmapped.
-fn settle_all(graph: &mut Graph) -> Result<()> {
-    for id in (0..graph.tensors().len() as u32).map(TensorId) {
-        if graph.def(id).layout().is_none() {
-            let settled = bounded(|| graph.settle(&graph.whole(id)));
-            settled.map_err(|error| error.at(graph.def(id).origin.clone()))?;
-        }
-    }
-    Ok(())
 }
 
 fn too_many_figures(limit: std::fmt::Arguments) -> Diagnostic {

@@ -209,7 +209,9 @@ impl<'a> Builder<'a> {
             && self.programs.values().any(|program| matches!(program, Lazy::Unused(_)))
         {
             // A program that never runs must not choose a layout.
-            self.graph.settle_all();
+            if let Err(error) = self.graph.settle_all() {
+                return self.errors.push(error);
+            }
         }
         self.each(programs, |this, entry| this.program(&entry.key, &entry.value).map(drop));
         self.each(compute_sets, |this, entry| {
