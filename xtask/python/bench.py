@@ -7,19 +7,13 @@ import bench_codelets
 import bench_growth
 import bench_networks
 import bench_statistics
-from measure import Row, typical
-
-
-def codelets() -> Iterator[Row]:
-    for name, ours, peer, goal in bench_codelets.measures():
-        yield Row(name, *typical(ours, peer), "ms", goal)
-
+from measure import Row
 
 BENCHMARKS: list[Callable[[], Iterator[Row]]] = [
     *bench_networks.BENCHMARKS,
     *bench_statistics.BENCHMARKS,
     *bench_growth.BENCHMARKS,
-    codelets,
+    *bench_codelets.BENCHMARKS,
 ]
 
 

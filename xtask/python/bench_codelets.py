@@ -2,14 +2,12 @@
 
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from driver import ipusim
-
-# A name, a way to time each side in milliseconds, and the goal for their ratio.
-Measure = tuple[str, Callable[[], float], Callable[[], float], float]
+from measure import Row, typical
 
 GRAPH = """
 version = 1
@@ -64,23 +62,23 @@ def run_edited(source: Path, edits: Iterator[int]) -> float:
     return run(source.parent)
 
 
-def measures() -> Iterator[Measure]:
+def codelets() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         graph = Path(name) / "graph.toml"
         for codelet, result, fields in KERNELS:
             graph.write_text(GRAPH.format(codelet=codelet, result=result, fields=fields))
             # The crate of the built-in codelets, loaded as a user's, takes their place.
             loaded, built_in = partial(replay, graph, "--codelets=codelets"), partial(replay, graph)
-            yield f"Replay of `{codelet.split('<')[0]}`: loaded / built in", loaded, built_in, 1.2
+            row = f"Replay of `{codelet.split('<')[0]}`: loaded / built in"
+            yield Row(row, *typical(loaded, built_in), "ms", 1.2)
 
         for language, title in [("rust", "Rust"), ("cpp", "C++")]:
             folder = Path(name) / language
             made = ipusim("new", "codelet", "Axpy", "--dir", folder, "--lang", language).result
             run(folder)
             edited = partial(run_edited, Path(made["files"][0]), itertools.count())
-            yield (
-                f"A run of a {title} codelet: unchanged / edited",
-                partial(run, folder),
-                edited,
-                0.1,
-            )
+            row = f"A run of a {title} codelet: unchanged / edited"
+            yield Row(row, *typical(partial(run, folder), edited), "ms", 0.1)
+
+
+BENCHMARKS = [codelets]

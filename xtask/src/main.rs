@@ -37,7 +37,7 @@ enum Chore {
     Dist,
     /// Drives the profile and sweep pages in headless Chromium, and checks the JSON Schema.
     Page {
-        /// Runs only these of `small`, `resnet`, `misfit`, `sweep` and `schema`.
+        /// Runs only these of `small`, `resnet`, `misfit`, `sweep`, `trace` and `schema`.
         only: Vec<String>,
     },
     /// Compares the statistics of two photographs with NumPy's.

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::{Element, with_element};
-
 use half::f16;
+
+use crate::{Element, with_element};
 
 /// The type of an element, known at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -20,7 +20,6 @@ use super::homes::{Block, Dealt, Homes, Order, signed, unsigned};
 use super::indexing::{FIELD, INNER, Indexing, OUTER, RANK};
 use super::lower::{Edges, Operand, Window, Zeros, create_output, output_layout, tile_list};
 use super::plan::useful_splits;
-
 use super::request::tiles_for;
 use super::rows::part;
 use super::shapes::External;
