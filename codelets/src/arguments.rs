@@ -1,11 +1,11 @@
 //! Reads the arguments between a codelet's angle brackets.
 
-use ipusim_vertex::DType;
+pub(crate) use ipusim_vertex::choice;
+use ipusim_vertex::{Argument, DType};
 
 /// An element type.
 pub(crate) fn dtype(text: &str) -> Result<DType, String> {
-    DType::from_name(text)
-        .ok_or_else(|| unknown("a type", text, DType::ALL.iter().map(|t| t.name())))
+    DType::parse(&[text])
 }
 
 /// `f32` or `f16`.
@@ -14,30 +14,9 @@ pub(crate) fn float(text: &str) -> Result<DType, String> {
     dtype.is_float().then_some(dtype).ok_or_else(|| format!("it takes f32 or f16, not {dtype}"))
 }
 
-/// A type of whole numbers.
-pub(crate) fn integer(text: &str) -> Result<DType, String> {
-    match dtype(text)? {
-        dtype @ (DType::F32 | DType::F16 | DType::Bool) => {
-            Err(format!("{dtype} is not an integer type"))
-        }
-        dtype => Ok(dtype),
-    }
-}
-
 /// `true` or `false`.
 pub(crate) fn flag(text: &str) -> Result<bool, String> {
-    choice("a boolean", text, &[("true", true), ("false", false)])
-}
-
-/// The one of `choices` that `text` names, in any letter case.
-pub(crate) fn choice<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-    found.map(|&(_, value)| value).ok_or_else(|| unknown(what, text, choices.iter().map(|c| c.0)))
-}
-
-fn unknown<'a>(what: &str, text: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let known = known.collect::<Vec<_>>().join(", ");
-    format!("`{}` is not {what}: use one of {known}", text.trim().escape_debug())
+    bool::parse(&[text])
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use ipusim_vertex::{DType, Element, Rounding, Vector, VectorMut, with_element};
+use ipusim_vertex::{Element, Rounding, Vector, VectorMut, with_element};
 
 /// Elements in a block: enough to hide the cost of a call, and quick to clear for a tiny vertex.
 pub(crate) const BLOCK: usize = 512;
@@ -16,7 +16,9 @@ pub(crate) fn blocks(len: usize, size: usize) -> impl Iterator<Item = Range<usiz
 /// Runs `kernel`, which must be `#[inline(always)]`, with the host's best vector instructions.
 #[inline(always)]
 pub(crate) fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
-    pulp::Arch::new().dispatch(kernel)
+    let arch =
+        if ipusim_vertex::uses_host_vectors() { pulp::Arch::new() } else { pulp::Arch::Scalar };
+    arch.dispatch(kernel)
 }
 
 /// A number that holds any element of its class exactly: `f32` for floats, `i64` for the rest.
@@ -59,7 +61,7 @@ impl Wide for i64 {
 
     fn store(from: &[Self], mut to: VectorMut, rounding: &mut Rounding) {
         match to.as_vector().dtype() {
-            DType::F32 | DType::F16 => {
+            dtype if dtype.on_host().is_float() => {
                 // f16 is not rounded twice: an integer that f32 cannot hold is past its range.
                 let mut floats = [0.0; BLOCK];
                 for range in blocks(from.len(), BLOCK) {

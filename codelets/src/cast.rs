@@ -1,6 +1,6 @@
 //! `Cast<from, to>`, `Cast1D` and `Cast2D`: converts elements to another type.
 //!
-//! To f16 it rounds as the tile does. A float is cut towards zero and clamped to make an integer,
+//! To f16 and to 8-bit floats it rounds as the tile does. A float is cut towards zero and clamped to make an integer,
 //! and NaN gives 0. Between integers the value is kept if it fits, and otherwise loses its high
 //! bits. Anything but 0 is true.
 //!
@@ -8,13 +8,12 @@
 
 use std::sync::Arc;
 
-use ipusim_vertex::DType::{self, F16, F32};
-use ipusim_vertex::{
-    Codelet, Family, Fault, Field, Rounding, Shape, Signature, Vector, VectorMut, Vertex, field_ids,
-};
+use ipusim_vertex::DType::{self, F8_143, F8_152, F16, F32};
+use ipusim_vertex::prelude::*;
+use ipusim_vertex::{Basis, Codelet, Family, Rounding, Vector, VectorMut, field_ids};
 
+use crate::Variant;
 use crate::block::{BLOCK, Wide, blocks};
-use crate::{Variant, arguments, check};
 
 field_ids!(pub IN, OUT);
 
@@ -24,12 +23,12 @@ const PER_REGION: u64 = 11;
 const SUPERVISOR_ENTRY: u64 = 19;
 const FINDING_A_SHARE: u64 = 23;
 
-/// The supervisor deals elements to the workers in groups of this many.
+/// The supervisor deals elements to the workers in groups of this many, or twice as many 8-bit floats.
 const DEALT_TOGETHER: u64 = 4;
 
 /// A conversion between any two types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cast {
+pub struct Spec {
     /// The type of `in`.
     pub from: DType,
     /// The type of `out`.
@@ -45,12 +44,24 @@ fn loop_cycles(from: DType, to: DType, len: u64) -> u64 {
         (F32, F16) => 2 * (len / 4 + u64::from((len % 4).count_ones())),
         // A pair a cycle; an odd one takes two.
         (F16, F32) => len / 2 + 2 * (len % 2),
+        // As above, for twice as many.
+        (F16, F8_143 | F8_152) => 2 * (len / 8 + u64::from((len % 8).count_ones())),
+        (F8_143 | F8_152, F16) => len / 4 + 2 * u64::from((len % 4).count_ones()),
         // One element at a time.
         _ => 2 * len,
     }
 }
 
-impl Cast {
+impl Spec {
+    /// Its codelet.
+    pub fn codelet(self) -> Arc<dyn Codelet> {
+        match self.variant {
+            Variant::Worker => Arc::new(Cast::new(self.from, self.to)),
+            Variant::OneD => Arc::new(Cast1D::new(self.from, self.to)),
+            Variant::TwoD => Arc::new(Cast2D::new(self.from, self.to)),
+        }
+    }
+
     /// The cost for regions of these lengths, in the unit of the variant.
     pub fn cost(self, lens: impl IntoIterator<Item = u64>, workers: u64) -> u64 {
         let lens = lens.into_iter();
@@ -66,7 +77,8 @@ impl Cast {
 
     fn kernel(self, len: u64) -> u64 {
         let set_up = match (self.from, self.to) {
-            (F32, F16) => 21,
+            (F16, F8_143 | F8_152) => 22,
+            (F32, F16) | (F8_143 | F8_152, F16) => 21,
             (F16, F32) => 20,
             _ => 19,
         };
@@ -75,10 +87,11 @@ impl Cast {
 
     /// The first worker has the longest share, but the last one's ragged end can cost more.
     fn slowest_share(self, len: u64, workers: u64) -> u64 {
-        let groups = len.div_ceil(DEALT_TOGETHER);
-        let missing = groups * DEALT_TOGETHER - len;
-        let first = (groups.div_ceil(workers) * DEALT_TOGETHER).min(len);
-        let last = (groups / workers).max(1) * DEALT_TOGETHER - missing;
+        let together = DEALT_TOGETHER << u32::from(self.from.is_f8() || self.to.is_f8());
+        let groups = len.div_ceil(together);
+        let missing = groups * together - len;
+        let first = (groups.div_ceil(workers) * together).min(len);
+        let last = (groups / workers).max(1) * together - missing;
         self.kernel(first).max(self.kernel(last.min(len)))
     }
 }
@@ -86,12 +99,14 @@ impl Cast {
 /// Converts `from` into `to`, which has its length.
 fn convert(from: Vector, to: VectorMut, rounding: &mut Rounding) {
     match (from.dtype(), to.as_vector().dtype()) {
-        (from_type, to_type) if from_type == to_type => {
+        (from_type, to_type) if from_type == to_type && from.scale() == to.as_vector().scale() => {
             to.into_bytes().copy_from_slice(from.as_bytes())
         }
         (F32, _) => to.write_f32(from.as_slice(), rounding),
         (_, F32) => from.read_f32(to.into_slice()),
-        (F16, _) => convert_through::<f32>(from, to, rounding),
+        (from_type, _) if from_type.on_host().is_float() => {
+            convert_through::<f32>(from, to, rounding)
+        }
         _ => convert_through::<i64>(from, to, rounding),
     }
 }
@@ -103,30 +118,106 @@ fn convert_through<T: Wide>(from: Vector, mut to: VectorMut, rounding: &mut Roun
     }
 }
 
-impl Codelet for Cast {
-    fn signature(&self) -> Signature {
-        let Self { from, to, variant } = *self;
-        let fields = [
-            variant.regions(Field::input("in", from)).doc("The elements to convert."),
-            variant.regions(Field::output("out", to)).doc("As many results."),
-        ];
-        let name = format!("{}<{from}, {to}>", variant.name("Cast"));
-        Signature::new(name, variant.kind(), fields).code_bytes(240)
+const PARAMETERS: [(&str, &str); 2] = [("from type", "f32"), ("to type", "f16")];
+const CODE_BYTES: u32 = 240;
+const CORE: &str = "core(n) is 21 + 2⌊n/4⌋ + 2 for each set bit of n mod 4 from f32 to f16; 20 + \
+                    ⌊n/2⌋ + 2(n mod 2) back; much the same for twice as many between f16 and f8; else 19 + 2n (PopLibs, whose figure for 32-bit \
+                    integers is used for all other pairs).";
+
+codelet! {
+    /// Converts elements: rounded to a float type, cut towards zero and clamped from a float to an
+    /// integer. One region, on one worker.
+    #[codelet(
+        parameters = PARAMETERS,
+        cost = format!("5 + core(n) worker cycles. {CORE}"),
+        code_bytes = CODE_BYTES,
+        apart = [["in", "out"]],
+        built_in = Basis::Model,
+    )]
+    pub struct Cast(from: DType, to: DType) {
+        /// The elements to convert.
+        r#in: Input<[AnyType]> as from,
+        /// As many results.
+        out: Output<[AnyType]> as to,
     }
 
-    fn check(&self, shape: &Shape) -> Result<(), String> {
-        check::same_lens(shape, (IN, "in"), (OUT, "out"))
+    /// Converts elements: rounded to a float type, cut towards zero and clamped from a float to an
+    /// integer. One region, shared among all the workers.
+    #[codelet(
+        parameters = PARAMETERS,
+        cost = format!("19 + 6(23 + core(the costliest worker's share)) tile cycles. {CORE}"),
+        code_bytes = CODE_BYTES,
+        apart = [["in", "out"]],
+        built_in = Basis::Model,
+    )]
+    pub struct Cast1D(from: DType, to: DType) {
+        /// The elements to convert.
+        r#in: Input<[AnyType]> as from,
+        /// As many results.
+        out: Output<[AnyType]> as to,
     }
 
-    fn cycles(&self, shape: &Shape) -> Option<u64> {
-        Some(self.cost(shape.lens(OUT), shape.workers()))
+    /// Converts elements: rounded to a float type, cut towards zero and clamped from a float to an
+    /// integer. A list of regions, on one worker.
+    #[codelet(
+        parameters = PARAMETERS,
+        cost = format!("5 + Σ (11 + core(n)) worker cycles. {CORE}"),
+        code_bytes = CODE_BYTES,
+        apart = [["in", "out"]],
+        built_in = Basis::Model,
+    )]
+    pub struct Cast2D(from: DType, to: DType) {
+        /// The elements to convert.
+        r#in: Vec<Input<[AnyType]>> as from,
+        /// As many results.
+        out: Vec<Output<[AnyType]>> as to,
+    }
+}
+
+impl Compute for Cast {
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        same_lens(("in", &v.r#in), ("out", &v.out))
     }
 
-    fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        for region in 0..vertex.count(OUT) {
-            let from = vertex.input(IN, region);
-            let ([to], rounding) = vertex.outputs([(OUT, region)]);
-            convert(from, to, rounding);
+    fn cycles(v: &Sizes<Self>, workers: u64) -> u64 {
+        Spec { from: v.from, to: v.to, variant: Variant::Worker }.cost(v.out.lens(), workers)
+    }
+
+    fn compute(v: &mut Fields<Self>, worker: &mut Worker) -> Result<(), Fault> {
+        convert(v.r#in, v.out.borrowed(), worker.rounding());
+        Ok(())
+    }
+}
+
+impl Compute for Cast1D {
+    const KIND: Kind = Kind::Supervisor;
+
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        same_lens(("in", &v.r#in), ("out", &v.out))
+    }
+
+    fn cycles(v: &Sizes<Self>, workers: u64) -> u64 {
+        Spec { from: v.from, to: v.to, variant: Variant::OneD }.cost(v.out.lens(), workers)
+    }
+
+    fn compute(v: &mut Fields<Self>, worker: &mut Worker) -> Result<(), Fault> {
+        convert(v.r#in, v.out.borrowed(), worker.rounding());
+        Ok(())
+    }
+}
+
+impl Compute for Cast2D {
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        same_lens(("in", &v.r#in), ("out", &v.out))
+    }
+
+    fn cycles(v: &Sizes<Self>, workers: u64) -> u64 {
+        Spec { from: v.from, to: v.to, variant: Variant::TwoD }.cost(v.out.lens(), workers)
+    }
+
+    fn compute(v: &mut Fields<Self>, worker: &mut Worker) -> Result<(), Fault> {
+        for (from, to) in v.r#in.iter().zip(v.out.iter_mut()) {
+            convert(from, to, worker.rounding());
         }
         Ok(())
     }
@@ -134,25 +225,7 @@ impl Codelet for Cast {
 
 /// The registry's entries.
 pub fn families() -> [Family; 3] {
-    let summary = "Converts elements: rounded to a float type, cut towards zero and clamped from \
-                   a float to an integer.";
-    let core = "core(n) is 21 + 2⌊n/4⌋ + 2 for each set bit of n mod 4 from f32 to f16; 20 + ⌊n/2⌋ \
-                + 2(n mod 2) back; else 19 + 2n (PopLibs, whose figure for 32-bit integers is \
-                used for all other pairs).";
-    [
-        (Variant::Worker, "5 + core(n) worker cycles."),
-        (Variant::OneD, "19 + 6(23 + core(the dearest worker's share)) tile cycles."),
-        (Variant::TwoD, "5 + Σ (11 + core(n)) worker cycles."),
-    ]
-    .map(|(variant, cost)| {
-        Family::new(variant.name("Cast"), variant.summary(summary), move |given| {
-            let (from, to) = (arguments::dtype(given[0])?, arguments::dtype(given[1])?);
-            Ok(Arc::new(Cast { from, to, variant }))
-        })
-        .parameter("from type", "f32")
-        .parameter("to type", "f16")
-        .cost(format!("{cost} {core}"))
-    })
+    [Cast::family(), Cast1D::family(), Cast2D::family()]
 }
 
 #[cfg(test)]
@@ -165,7 +238,7 @@ mod tests {
 
     fn cast(from: Elements, to: DType) -> (Vec<f64>, bool) {
         let (len, dtype) = (from.as_vector().len(), from.as_vector().dtype());
-        let codelet = Cast { from: dtype, to, variant: Variant::TwoD };
+        let codelet = Cast2D::new(dtype, to);
         let mut harness = Harness::new(&codelet).elements("in", from).zeros("out", len);
         let overflowed = harness.run().unwrap().overflowed;
         (harness.get("out", 0).to_f64(), overflowed)
@@ -196,7 +269,7 @@ mod tests {
     #[test]
     fn cycles_are_those_of_poplibs() {
         let cost =
-            |from, to, variant, lens: &[u64]| Cast { from, to, variant }.cost(lens.to_vec(), 6);
+            |from, to, variant, lens: &[u64]| Spec { from, to, variant }.cost(lens.to_vec(), 6);
         assert_eq!(cost(F32, F16, Variant::Worker, &[101]), 78);
         assert_eq!(cost(F16, F32, Variant::TwoD, &[7, 16, 33]), 129);
         assert_eq!([23, 24, 25].map(|n| cost(F32, F16, Variant::OneD, &[n])), [307, 295, 307]);

@@ -16,14 +16,7 @@ pub(crate) fn same_count(shape: &Shape, a: Named, b: Named) -> Result<(), String
 
 /// Demands that the runs of two fields pair off in length.
 pub(crate) fn same_lens(shape: &Shape, a: Named, b: Named) -> Result<(), String> {
-    same_count(shape, a, b)?;
-    match shape.lens(a.0).zip(shape.lens(b.0)).enumerate().find(|(_, (a, b))| a != b) {
-        None => Ok(()),
-        Some((index, (len_a, len_b))) => {
-            let place = if shape.count(a.0) > 1 { format!(" in entry {index}") } else { "".into() };
-            Err(format!("`{}` has {len_a} elements but `{}` has {len_b}{place}", a.1, b.1))
-        }
-    }
+    ipusim_vertex::same_lens((a.1, shape.extents(a.0)), (b.1, shape.extents(b.0)))
 }
 
 /// The number of rows of `columns` elements in `len` elements, which must be whole.

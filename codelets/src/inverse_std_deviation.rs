@@ -1,155 +1,87 @@
 //! `InverseStdDeviation<mean, power, out, stable>`: the last step of a norm's statistics.
 //!
-//! Each element of `inv_std` is 1 / √((variance + eps) × scale_var), worked out in f32 and rounded
-//! once. If `stable`, `power` is the variance already and `mean` is not read; otherwise the
-//! variance is power − mean², raised to 0 if it is negative. The three lists pair off in length.
-//!
 //! Not modelled: the device's reciprocal square root may differ from this one in the last bit.
 
-use std::sync::Arc;
-
-use ipusim_vertex::DType::{self, F16, F32};
-use ipusim_vertex::{Codelet, Family, Fault, Field, Kind, Shape, Signature, Vertex, field_ids};
-
-use crate::block::{blocks, vectorised};
-use crate::{arguments, check};
-
-field_ids!(pub MEAN, POWER, INV_STD, EPS, SCALE_VAR);
+use ipusim_vertex::Basis;
+use ipusim_vertex::DType::{F16, F32};
+use ipusim_vertex::prelude::*;
 
 /// The types of mean, power and output that the device has code for.
-pub const TYPES: [(DType, DType, DType); 4] =
-    [(F32, F32, F32), (F32, F32, F16), (F16, F32, F16), (F16, F16, F16)];
+pub const TYPES: [[DType; 3]; 4] = [[F32; 3], [F32, F32, F16], [F16, F32, F16], [F16; 3]];
 
-// Worker cycles, from PopLibs.
-const ENTRY: u64 = 6;
-const PER_REGION: u64 = 4;
-const PER_PAIR: u64 = 5;
-
-/// A tile seldom holds more statistics than this.
-const BLOCK: usize = 64;
-
-/// A worker vertex over lists of regions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct InverseStdDeviation {
-    /// The type of `mean`.
-    pub mean: DType,
-    /// The type of `power`.
-    pub power: DType,
-    /// The type of `inv_std`.
-    pub out: DType,
-    /// Whether `power` was taken about the mean.
-    pub stable: bool,
-}
-
-/// The worker cycles for regions of these lengths.
-pub fn cycles(lens: impl IntoIterator<Item = u64>) -> u64 {
-    ENTRY + lens.into_iter().map(|len| PER_REGION + PER_PAIR * len.div_ceil(2)).sum::<u64>()
-}
-
-impl InverseStdDeviation {
-    #[inline(always)]
-    fn of(self, mean: f32, power: f32, eps: f32, scale_var: f32) -> f32 {
-        let spread = power - mean * mean;
-        // Unlike `max`, the comparison lets a NaN through.
-        let variance = if self.stable {
-            power
-        } else if spread < 0.0 {
-            0.0
-        } else {
-            spread
-        };
-        1.0 / ((variance + eps) * scale_var).sqrt()
+codelet! {
+    /// inv_std = 1 / √((variance + eps) × scale_var), in f32. The variance is `power` if stable,
+    /// else max(0, power − mean²).
+    #[codelet(
+        types = TYPES,
+        parameters = [("mean type", "f32"), ("power type", "f32"), ("out type", "f16")],
+        cost = "6 + Σ (4 + 5⌈n/2⌉) worker cycles, over regions of n elements (PopLibs).",
+        code_bytes = 200,
+        built_in = Basis::Model,
+    )]
+    pub struct InverseStdDeviation<M: Float, P: Float, O: Float>(stable: bool) {
+        /// The mean of x; not read if stable.
+        #[align(2 * size_of::<M>())]
+        mean: Vec<Input<[M]>>,
+        /// The mean of x², or if stable of (x − mean)².
+        #[align(2 * size_of::<P>())]
+        power: Vec<Input<[P]>>,
+        /// The results.
+        inv_std: Vec<Output<[O], 4>>,
+        /// Added to the variance.
+        eps: f32,
+        /// Multiplies the sum of variance and eps.
+        scale_var: f32 = 1.0,
     }
 }
 
-impl Codelet for InverseStdDeviation {
-    fn signature(&self) -> Signature {
-        let Self { mean, power, out, stable } = *self;
-        let pairs =
-            |name, dtype: DType| Field::input(name, dtype).list().aligned(2 * dtype.size() as u32);
-        let fields = [
-            pairs("mean", mean).doc("The mean of x; not read if stable."),
-            pairs("power", power).doc("The mean of x², or if stable of (x − mean)²."),
-            Field::output("inv_std", out).list().aligned(4).doc("The results."),
-            Field::state("eps", F32).doc("Added to the variance."),
-            Field::state("scale_var", F32).or(1.0).doc("Multiplies the sum of variance and eps."),
-        ];
-        let name = format!("InverseStdDeviation<{mean}, {power}, {out}, {stable}>");
-        Signature::new(name, Kind::Worker, fields).code_bytes(200)
+impl<M: Float, P: Float, O: Float> Compute for InverseStdDeviation<M, P, O> {
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        same_lens(("mean", &v.mean), ("power", &v.power))?;
+        same_lens(("power", &v.power), ("inv_std", &v.inv_std))
     }
 
-    fn check(&self, shape: &Shape) -> Result<(), String> {
-        check::same_lens(shape, (MEAN, "mean"), (POWER, "power"))?;
-        check::same_lens(shape, (POWER, "power"), (INV_STD, "inv_std"))
+    fn cycles(v: &Sizes<Self>, _workers: u64) -> u64 {
+        let (entry, per_region, per_pair) = (6, 4, 5);
+        entry + v.inv_std.lens().map(|len| per_region + per_pair * len.div_ceil(2)).sum::<u64>()
     }
 
-    fn cycles(&self, shape: &Shape) -> Option<u64> {
-        Some(cycles(shape.lens(INV_STD)))
-    }
-
-    fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        let (eps, scale_var) = (vertex.state(EPS), vertex.state(SCALE_VAR));
-        let (mut means, mut values) = ([0.0; BLOCK], [0.0; BLOCK]);
-        for region in 0..vertex.count(INV_STD) {
-            let (mean, power) = (vertex.input(MEAN, region), vertex.input(POWER, region));
-            let ([mut out], rounding) = vertex.outputs([(INV_STD, region)]);
-            for range in blocks(out.len(), BLOCK) {
-                let means = mean.part(range.clone()).as_f32(&mut means);
-                let values = &mut values[..range.len()];
-                power.part(range.clone()).read_f32(values);
-                vectorised(
-                    #[inline(always)]
-                    || {
-                        for (value, &mean) in values.iter_mut().zip(means) {
-                            *value = self.of(mean, *value, eps, scale_var);
-                        }
-                    },
-                );
-                out.part(range).write_f32(values, rounding);
+    fn compute(v: &mut Fields<Self>, worker: &mut Worker) -> Result<(), Fault> {
+        for ((means, powers), results) in v.mean.iter().zip(&v.power).zip(&mut v.inv_std) {
+            for ((mean, power), result) in means.iter().zip(powers).zip(results) {
+                let (mean, power) = (mean.to_f32(), power.to_f32());
+                // Unlike `max`, `clamp` lets a NaN through.
+                let spread = (power - mean * mean).clamp(0.0, f32::INFINITY);
+                let variance = if v.stable { power } else { spread };
+                *result = worker.round(1.0 / ((variance + v.eps) * v.scale_var).sqrt());
             }
         }
         Ok(())
     }
 }
 
-/// The registry's entry.
-pub fn family() -> Family {
-    let summary = "inv_std = 1 / √((variance + eps) × scale_var), in f32. The variance is `power` \
-                   if stable, else max(0, power − mean²).";
-    Family::new("InverseStdDeviation", summary, |given| {
-        let dtype = |index: usize| arguments::dtype(given[index]);
-        let (mean, power, out) = (dtype(0)?, dtype(1)?, dtype(2)?);
-        if !TYPES.contains(&(mean, power, out)) {
-            let known = TYPES.map(|(mean, power, out)| format!("({mean}, {power}, {out})"));
-            return Err(format!("its types must be one of {}", known.join(", ")));
-        }
-        Ok(Arc::new(InverseStdDeviation { mean, power, out, stable: arguments::flag(given[3])? }))
-    })
-    .parameter("mean type", "f32")
-    .parameter("power type", "f32")
-    .parameter("out type", "f16")
-    .parameter("stable", "false")
-    .cost("6 + Σ (4 + 5⌈n/2⌉) worker cycles, over regions of n elements (PopLibs).")
-}
-
 #[cfg(test)]
 mod tests {
-    use ipusim_vertex::{Elements, Harness};
+    use ipusim_vertex::{Elements, Family, Harness};
 
     use super::*;
     use crate::testing::{Random, assert_near, refusal, with_runs};
 
-    const PLAIN: InverseStdDeviation =
-        InverseStdDeviation { mean: F32, power: F32, out: F32, stable: false };
+    const PLAIN: InverseStdDeviation<f32, f32, f32> = InverseStdDeviation::new(false);
+
+    fn family() -> Family {
+        InverseStdDeviation::<f32, f32, f32>::family()
+    }
 
     #[test]
     fn values_match_a_plain_loop_and_f64() {
         let mut random = Random::new(1);
         for _ in 0..60 {
-            let ((mean, power, out), stable) = (random.pick(&TYPES), random.pick(&[false, true]));
-            let codelet = InverseStdDeviation { mean, power, out, stable };
+            let ([mean, power, out], stable) = (random.pick(&TYPES), random.pick(&[false, true]));
+            let arguments = [mean.name(), power.name(), out.name(), &stable.to_string()];
+            let codelet = family().member(&arguments).unwrap();
             let len = random.size();
-            let mut harness = Harness::new(&codelet)
+            let mut harness = Harness::new(&*codelet)
                 .elements("mean", random.elements(mean, len, -1.0, 1.0))
                 .elements("power", random.elements(power, len, 2.0, 9.0))
                 .zeros("inv_std", len)
@@ -158,7 +90,9 @@ mod tests {
             harness.run().unwrap();
             let [means, powers] = ["mean", "power"].map(|field| harness.get(field, 0).to_f64());
             let pairs = || means.iter().zip(&powers);
-            let twin = pairs().map(|(&m, &p)| codelet.of(m as f32, p as f32, 0.25, 1.5).into());
+            let variance = |m: f32, p: f32| if stable { p } else { p - m * m };
+            let twin = pairs().map(|(&m, &p)| variance(m as f32, p as f32));
+            let twin = twin.map(|variance| (1.0 / ((variance + 0.25) * 1.5).sqrt()).into());
             let got = harness.get("inv_std", 0).to_f64();
             assert_eq!(got, Elements::from_f64(out, twin).as_vector().to_f64());
             let variances = pairs().map(|(m, p)| if stable { *p } else { p - m * m });
@@ -180,12 +114,17 @@ mod tests {
 
     #[test]
     fn cycles_are_those_of_poplibs() {
-        assert_eq!([cycles([1]), cycles([255]), cycles([2, 31, 100])], [15, 650, 353]);
+        let cycles = |lens: &[usize]| {
+            let harness = Harness::new(&PLAIN).state("eps", &[0f32]);
+            with_runs(harness, &["mean", "power", "inv_std"], lens).cycles().unwrap()
+        };
+        assert_eq!([cycles(&[1]), cycles(&[255]), cycles(&[2, 31, 100])], [15, 650, 353]);
     }
 
     #[test]
     fn unequal_lists_and_other_types_are_refused() {
         let harness = with_runs(Harness::new(&PLAIN), &["mean", "power"], &[2]).zeros("inv_std", 3);
+        let harness = harness.state("eps", &[0f32]);
         assert_eq!(refusal(harness), "`power` has 2 elements but `inv_std` has 3");
         assert!(family().member(&["f32", "f16", "f32", "false"]).is_err());
     }

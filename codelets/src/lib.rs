@@ -4,10 +4,15 @@
 //! are marked as derived. Where that model charges for less work than is done, the real work is
 //! charged. Each cost is also a plain function of sizes, for planners.
 //!
+//! They are written with `codelet!`, as users' are. The convolution and reduce families, whose
+//! fields and state vary with their arguments, implement `Codelet` by hand. Where a module has
+//! `field_ids!`, those are the places of the fields in all of its codelets, for ops to connect.
+//!
 //! Invariant: uses only the interface that users' codelets have, and knows nothing of graphs,
 //! tiles or files.
 
 pub mod cast;
+pub mod chunk;
 pub mod conv;
 pub mod copy;
 pub mod expression;
@@ -15,8 +20,11 @@ pub mod fill;
 pub mod index;
 pub mod inverse_std_deviation;
 pub mod map;
+pub mod prefix_sum;
+pub mod random;
 pub mod reduce;
 pub mod scaled_add;
+pub mod sort;
 pub mod stub;
 pub mod transpose;
 
@@ -27,28 +35,49 @@ mod check;
 mod testing;
 mod variant;
 
-use ipusim_vertex::Family;
+use ipusim_vertex::{Declared, Family};
 
 pub use variant::Variant;
 
 /// Every built-in codelet, in order of name.
 pub fn families() -> Vec<Family> {
-    let mut families = vec![copy::family(), inverse_std_deviation::family(), stub::family()];
+    let mut families = vec![
+        chunk::PutChunk::family(),
+        chunk::TakeChunk::family(),
+        copy::CopyRuns::family(),
+        inverse_std_deviation::InverseStdDeviation::<f32, f32, f32>::family(),
+        stub::Stub::family(),
+    ];
     families.extend(cast::families());
     families.extend(conv::families());
     families.extend(fill::families());
     families.extend(index::families());
     families.extend(map::families());
+    families.extend(prefix_sum::families());
+    families.extend(random::families());
     families.extend(reduce::families());
     families.extend(scaled_add::families());
+    families.extend(sort::families());
     families.extend(transpose::families());
     families.sort_by(|a, b| a.name.cmp(&b.name));
+    let takes_f8 = |name: &str| ["Cast", "ConvAmp"].iter().any(|start| name.starts_with(start));
     families
+        .into_iter()
+        .map(|own| if takes_f8(&own.name) { own } else { without_f8(own) })
+        .collect()
+}
+
+/// The family without members for 8-bit floats, which its code would take for integers.
+fn without_f8(family: Family) -> Family {
+    family.refusing(|argument| {
+        let is_f8 = ipusim_vertex::DType::from_name(argument)?.is_f8();
+        is_f8.then(|| "it takes no 8-bit floats: `cast` them to f16 first".to_owned())
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use ipusim_vertex::{Codelet, DType, Form, Harness, Role};
+    use ipusim_vertex::{Basis, Codelet, DType, Form, Harness, Role};
 
     use super::*;
     use crate::testing::Random;
@@ -60,8 +89,53 @@ mod tests {
         for family in families {
             let signature = family.example().unwrap().signature();
             assert_eq!(signature.name.split('<').next(), Some(&*family.name));
+            let has_basis = family.example().unwrap().basis() <= Basis::Derived;
+            assert_eq!(has_basis, family.name != "Stub", "{family:?} must say its basis");
             assert!(!family.summary.is_empty() && !family.cost.is_empty(), "{family:?}");
             assert!(signature.fields.iter().all(|field| !field.doc.is_empty()), "{family:?}");
+        }
+    }
+
+    #[test]
+    fn field_ids_are_the_places_of_their_fields() {
+        use {index::*, scaled_add as sum, transpose as t};
+        let shared = [(TABLE, "table"), (INDICES, "indices"), (WIDTH, "width"), (ROWS, "rows")];
+        let listed = [&shared[..], &[(PART, "first_row"), (WORST_CASE, "worst_case")]].concat();
+        let slice = [(INDICES, "offset"), (WIDTH, "width"), (ROWS, "rows")];
+        let slice = [&slice[..], &[(SKIPPED, "skipped"), (FOLLOWING, "following")]].concat();
+        let choose = [(TABLE, "candidates"), (PICKED, "out"), (PART, "part_rows")];
+        let of_chunks = [(chunk::WHOLE, "whole"), (chunk::CHUNK, "chunk")];
+        let of_chunks =
+            [&of_chunks[..], &[(chunk::INDEX, "index"), (chunk::CHUNKS, "chunks")]].concat();
+        let ids: [(&str, &[_]); 17] = [
+            ("PutChunk", &of_chunks),
+            ("TakeChunk", &of_chunks),
+            ("Cast", &[(cast::IN, "in"), (cast::OUT, "out")]),
+            ("Fill", &[(fill::OUT, "out"), (fill::VALUE, "value")]),
+            ("Map", &[(map::OUT, "out"), (map::operand(0), "_1"), (map::operand(1), "_2")]),
+            ("ScaledAdd", &[(sum::A, "a"), (sum::B, "b"), (sum::SCALE, "scale")]),
+            ("Transpose", &[(t::IN, "in"), (t::OUT, "out"), (t::ROWS, "rows")]),
+            ("Transpose", &[(t::COLUMNS, "columns")]),
+            ("Gather<", &listed),
+            ("GatherChoose", &shared[1..]),
+            ("GatherChoose", &choose),
+            ("Scatter", &listed),
+            ("ScatterAdd", &[(PICKED, "updates"), (scatter::SCALE, "scale")]),
+            ("Dynamic", &slice),
+            ("DynamicSlice<", &[(TABLE, "table"), (PICKED, "out"), (PART, "first_row")]),
+            ("DynamicSliceChoose", &choose),
+            ("DynamicUpdate", &[(TABLE, "table"), (PICKED, "updates"), (PART, "first_row")]),
+        ];
+        let signatures =
+            Vec::from_iter(crate::families().iter().map(|x| x.example().unwrap().signature()));
+        for (start, ids) in ids {
+            let members = Vec::from_iter(signatures.iter().filter(|x| x.name.starts_with(start)));
+            assert!(!members.is_empty(), "{start}");
+            for (member, &(id, name)) in
+                members.iter().flat_map(|x| ids.iter().map(move |id| (x, id)))
+            {
+                assert_eq!(member.field(name), Some(id), "`{name}` of {}", member.name);
+            }
         }
     }
 

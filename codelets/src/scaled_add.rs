@@ -7,21 +7,21 @@
 //! form rounds a worker's share of the vectors down, and its 2D form grants the faster loop to any
 //! constant scale, where the device grants it to operands that are `apart`.
 //!
-//! Not modelled: whether `a` and `b` really lie in different memory elements when `apart` says so,
-//! and the extra cycles of a region that does not start on a whole vector.
+//! Not modelled: the extra cycles of a region that does not start on a whole vector.
 
+use std::fmt;
 use std::sync::Arc;
 
 use ipusim_vertex::DType::{self, F16, F32, I32};
+use ipusim_vertex::prelude::*;
 use ipusim_vertex::{
-    Codelet, Family, Fault, Field, FieldId, Rounding, Shape, Signature, Vector, VectorMut, Vertex,
+    Basis, Binder, Codelet, Family, Field, FieldType, Rounding, Sizer, Vector, VectorMut, choice,
     field_ids,
 };
 
 use crate::block::{BLOCK, blocks, vectorised};
-use crate::{Variant, arguments, check};
 
-field_ids!(pub A, B, SCALE, SCALE_A);
+field_ids!(pub A, B, SCALE);
 
 // From PopLibs. Tile cycles of the 1D form's supervisor:
 const SUPERVISOR: u64 = 51;
@@ -42,7 +42,7 @@ const PER_I32: u64 = 5;
 
 /// What is done with the scaled operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Operation {
+pub enum ScaledOperation {
     /// a + scale × b.
     Add,
     /// a − scale × b.
@@ -51,14 +51,81 @@ pub enum Operation {
     Axpby,
 }
 
-const OPERATIONS: [(&str, Operation); 3] =
-    [("add", Operation::Add), ("sub", Operation::Sub), ("axpby", Operation::Axpby)];
+const OPERATIONS: [(&str, ScaledOperation); 3] = [
+    ("add", ScaledOperation::Add),
+    ("sub", ScaledOperation::Sub),
+    ("axpby", ScaledOperation::Axpby),
+];
+
+ipusim_vertex::__argument!(ScaledOperation, "add", |text| choice(
+    "an operation",
+    text,
+    &OPERATIONS
+));
+
+impl fmt::Display for ScaledOperation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(OPERATIONS[*self as usize].0)
+    }
+}
+
+/// Where a scale is kept. As the type of a field, it is the scale that an argument says so of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scale {
+    /// In the vertex's state.
+    Const,
+    /// In a tensor's element.
+    Tensor,
+}
+
+const SCALES: [(&str, Scale); 2] = [("const", Scale::Const), ("tensor", Scale::Tensor)];
+
+ipusim_vertex::__argument!(Scale, "const", |text| choice("a kind of scale", text, &SCALES));
+
+impl fmt::Display for Scale {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(SCALES[*self as usize].0)
+    }
+}
+
+impl FieldType for Scale {
+    /// With `None` there is no such field.
+    type With<'a> = Option<Self>;
+    type Value<'a> = f32;
+    type Size = ();
+
+    fn declare(name: &'static str, kind: Self::With<'_>) -> impl Iterator<Item = Field> {
+        kind.into_iter().map(move |kind| match kind {
+            Self::Const => Field::state(name, F32).or(1.0),
+            Self::Tensor => Field::input(name, F32).scalar().optional(),
+        })
+    }
+
+    fn size(sizer: &mut Sizer, kind: Self::With<'_>) {
+        if kind.is_some() {
+            sizer.skip();
+        }
+    }
+
+    #[inline]
+    fn bind<'a>(
+        binder: &mut Binder<'a>,
+        name: &'static str,
+        kind: Self::With<'_>,
+    ) -> Self::Value<'a> {
+        let scale = kind.and_then(|kind| match kind {
+            Self::Const => Some(f32::bind(binder, name, ())),
+            Self::Tensor => Option::<Input<f32>>::bind(binder, name, ()),
+        });
+        scale.unwrap_or(1.0)
+    }
+}
 
 /// A scaled sum, in place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ScaledAdd {
     /// What is done.
-    pub operation: Operation,
+    pub operation: ScaledOperation,
     /// The type of `a`.
     pub a: DType,
     /// The type of `b`.
@@ -72,11 +139,21 @@ pub struct ScaledAdd {
 }
 
 impl ScaledAdd {
+    /// Its codelet.
+    pub fn codelet(self) -> Arc<dyn Codelet> {
+        let Self { operation, a, b, apart, .. } = self;
+        let kind = if self.tensor_scale { Scale::Tensor } else { Scale::Const };
+        match self.list {
+            true => Arc::new(ScaledAdd2D::new(operation, a, b, kind, apart)),
+            false => Arc::new(ScaledAdd1D::new(operation, a, b, kind, apart)),
+        }
+    }
+
     /// Whether the device has this vertex.
     pub fn exists(self) -> bool {
         match (self.a, self.b) {
-            (F32, F32) | (F16, F16) => self.tensor_scale || self.operation != Operation::Sub,
-            (F32, F16) | (I32, I32) => self.operation == Operation::Add,
+            (F32, F32) | (F16, F16) => self.tensor_scale || self.operation != ScaledOperation::Sub,
+            (F32, F16) | (I32, I32) => self.operation == ScaledOperation::Add,
             _ => false,
         }
     }
@@ -88,10 +165,10 @@ impl ScaledAdd {
             return self.shared(lens.sum(), workers);
         }
         let entry = match self.operation {
-            Operation::Add if self.a == I32 => 9 - apart,
-            Operation::Add => 10 - apart,
-            Operation::Sub => 12,
-            Operation::Axpby => 16 - 3 * apart,
+            ScaledOperation::Add if self.a == I32 => 9 - apart,
+            ScaledOperation::Add => 10 - apart,
+            ScaledOperation::Sub => 12,
+            ScaledOperation::Axpby => 16 - 3 * apart,
         };
         entry + lens.map(|len| self.listed(len)).sum::<u64>()
     }
@@ -107,9 +184,9 @@ impl ScaledAdd {
         }
         let (vectors, left) = (len / self.a.vector_width(), len % self.a.vector_width());
         let preparing = match self.operation {
-            Operation::Add => 0,
-            Operation::Sub => NEGATING_THE_SCALE,
-            Operation::Axpby => FETCHING_SCALE_A * u64::from(self.tensor_scale),
+            ScaledOperation::Add => 0,
+            ScaledOperation::Sub => NEGATING_THE_SCALE,
+            ScaledOperation::Axpby => FETCHING_SCALE_A * u64::from(self.tensor_scale),
         };
         let further = vectors.div_ceil(workers).checked_sub(1);
         let body = further.map_or(0, |further| FIRST_VECTOR + self.per_vector() * further);
@@ -124,23 +201,26 @@ impl ScaledAdd {
         }
         let (vectors, left) = (len / self.a.vector_width(), len % self.a.vector_width());
         // But for subtraction, PopLibs never grants the faster loop to a scale that is a tensor.
-        let least = if self.tensor_scale && self.operation != Operation::Sub { 3 } else { 2 };
+        let least = if self.tensor_scale && self.operation != ScaledOperation::Sub { 3 } else { 2 };
         let body = STARTING_THE_LOOP * vectors.min(1) + self.per_vector().max(least) * vectors;
         PER_REGION + body + if self.a == F32 { 7 * left } else { [0, 11, 10, 17][left as usize] }
     }
 
-    fn scale(self, vertex: &Vertex, field: FieldId) -> f32 {
-        if self.tensor_scale { scale_or_one(vertex, field) } else { vertex.state(field) }
+    fn of(
+        operation: ScaledOperation,
+        [a, b]: [DType; 2],
+        kind: Scale,
+        apart: bool,
+        list: bool,
+    ) -> Self {
+        Self { operation, a, b, tensor_scale: kind == Scale::Tensor, apart, list }
     }
 
-    fn variant(self) -> Variant {
-        if self.list { Variant::TwoD } else { Variant::OneD }
+    fn check(self) -> Result<(), String> {
+        let reason = "a and b must both be f32 or f16, or for `add` f32 and f16 or both i32; and \
+                      the scale of `sub` must be `tensor`";
+        if self.exists() { Ok(()) } else { Err(reason.into()) }
     }
-}
-
-/// The value of an optional scalar input.
-pub(crate) fn scale_or_one(vertex: &Vertex, field: FieldId) -> f32 {
-    vertex.inputs(field).next().map_or(1.0, |scale| scale.as_slice()[0])
 }
 
 /// The kernel: its two scales, and room to convert its operands.
@@ -151,7 +231,8 @@ pub(crate) struct Sums {
 }
 
 impl Sums {
-    pub fn new(scale_a: f32, scale_b: f32) -> Self {
+    pub fn new(operation: ScaledOperation, scale_a: f32, scale_b: f32) -> Self {
+        let scale_b = if operation == ScaledOperation::Sub { -scale_b } else { scale_b };
         Self { scales: (scale_a, scale_b), a: [0.0; BLOCK], b: [0.0; BLOCK] }
     }
 
@@ -176,94 +257,110 @@ impl Sums {
     }
 }
 
-impl Codelet for ScaledAdd {
-    fn signature(&self) -> Signature {
-        let (Self { a, b, apart, .. }, variant) = (*self, self.variant());
-        let scale = |name| match self.tensor_scale {
-            true => Field::input(name, F32).scalar().optional(),
-            false => Field::state(name, F32).or(1.0),
-        };
-        let mut fields = vec![
-            variant.regions(Field::in_out("a", a)).doc("The elements to add to."),
-            variant.regions(Field::input("b", b)).doc("As many elements to scale."),
-            scale("scale").doc("Multiplies `b`; 1 if absent."),
-        ];
-        if self.operation == Operation::Axpby {
-            fields.push(scale("scale_a").doc("Multiplies `a`; 1 if absent."));
-        }
-        let operation = OPERATIONS[self.operation as usize].0;
-        let scale = if self.tensor_scale { "tensor" } else { "const" };
-        let name =
-            format!("{}<{operation}, {a}, {b}, {scale}, {apart}>", variant.name("ScaledAdd"));
-        Signature::new(name, variant.kind(), fields).code_bytes(260)
+const PARAMETERS: [(&str, &str); 4] =
+    [("operation", "add"), ("a type", "f16"), ("b type", "f16"), ("scale", "const")];
+const CODE_BYTES: u32 = 260;
+const TERMS: &str = "A region has v whole vectors. c is 3, or 2 if apart, or 4 for mixed types. \
+                     From PopLibs, without its rounding down of shares.";
+
+codelet! {
+    /// In place: a + scale × b (`add`), a − scale × b (`sub`) or scale_a × a + scale × b (`axpby`).
+    /// The scales are `const` or `tensor`; `apart` says that a and b are in different memory
+    /// elements. One region, shared among all the workers.
+    #[codelet(
+        parameters = PARAMETERS,
+        cost = format!(
+            "51 + 6(22 + c⌈v/6⌉) tile cycles or a few more, and up to 114 for a last part of a \
+             vector; for i32 67 + 26(⌊n/3⌋ + n mod 3). {TERMS}"
+        ),
+        code_bytes = CODE_BYTES,
+        apart = apart.then_some(["a", "b"]),
+        built_in = Basis::Model,
+    )]
+    pub struct ScaledAdd1D(operation: ScaledOperation, a_type: DType, b_type: DType, kind: Scale, apart: bool) {
+        /// The elements to add to.
+        a: InOut<[AnyType]> as a_type,
+        /// As many elements to scale.
+        b: Input<[AnyType]> as b_type,
+        /// Multiplies `b`; 1 if absent.
+        scale: Scale as kind,
+        /// Multiplies `a`; 1 if absent.
+        scale_a: Scale as ((operation == ScaledOperation::Axpby).then_some(kind)),
     }
 
-    fn check(&self, shape: &Shape) -> Result<(), String> {
-        check::same_lens(shape, (A, "a"), (B, "b"))
+    /// In place: a + scale × b (`add`), a − scale × b (`sub`) or scale_a × a + scale × b (`axpby`).
+    /// The scales are `const` or `tensor`; `apart` says that a and b are in different memory
+    /// elements. A list of regions, on one worker.
+    #[codelet(
+        parameters = PARAMETERS,
+        cost = format!(
+            "About 10 + Σ (20 + cv) worker cycles, and up to 17 for a last part of a vector; for \
+             i32 9 + Σ (7 + 5n). {TERMS}"
+        ),
+        code_bytes = CODE_BYTES,
+        apart = apart.then_some(["a", "b"]),
+        built_in = Basis::Model,
+    )]
+    pub struct ScaledAdd2D(operation: ScaledOperation, a_type: DType, b_type: DType, kind: Scale, apart: bool) {
+        /// The elements to add to.
+        a: Vec<InOut<[AnyType]>> as a_type,
+        /// As many elements to scale.
+        b: Vec<Input<[AnyType]>> as b_type,
+        /// Multiplies `b`; 1 if absent.
+        scale: Scale as kind,
+        /// Multiplies `a`; 1 if absent.
+        scale_a: Scale as ((operation == ScaledOperation::Axpby).then_some(kind)),
+    }
+}
+
+impl Compute for ScaledAdd1D {
+    const KIND: Kind = Kind::Supervisor;
+
+    fn check_arguments(&self) -> Result<(), String> {
+        ScaledAdd::of(self.operation, [self.a_type, self.b_type], self.kind, self.apart, false)
+            .check()
     }
 
-    fn cycles(&self, shape: &Shape) -> Option<u64> {
-        Some(self.cost(shape.lens(A), shape.workers()))
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        same_lens(("a", &v.a), ("b", &v.b))
     }
 
-    fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        let (scale_a, scale) = match (self.operation, self.scale(vertex, SCALE)) {
-            (Operation::Add, scale) => (1.0, scale),
-            (Operation::Sub, scale) => (1.0, -scale),
-            (Operation::Axpby, scale) => (self.scale(vertex, SCALE_A), scale),
-        };
-        let mut sums = Sums::new(scale_a, scale);
-        for region in 0..vertex.count(A) {
-            let b = vertex.input(B, region);
-            let ([a], rounding) = vertex.outputs([(A, region)]);
-            sums.add(a, b, rounding);
-        }
+    fn cycles(v: &Sizes<Self>, workers: u64) -> u64 {
+        ScaledAdd::of(v.operation, [v.a_type, v.b_type], v.kind, v.apart, false)
+            .cost(v.a.lens(), workers)
+    }
+
+    fn compute(v: &mut Fields<Self>, worker: &mut Worker) -> Result<(), Fault> {
+        Sums::new(v.operation, v.scale_a, v.scale).add(v.a.borrowed(), v.b, worker.rounding());
+        Ok(())
+    }
+}
+
+impl Compute for ScaledAdd2D {
+    fn check_arguments(&self) -> Result<(), String> {
+        ScaledAdd::of(self.operation, [self.a_type, self.b_type], self.kind, self.apart, true)
+            .check()
+    }
+
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        same_lens(("a", &v.a), ("b", &v.b))
+    }
+
+    fn cycles(v: &Sizes<Self>, workers: u64) -> u64 {
+        ScaledAdd::of(v.operation, [v.a_type, v.b_type], v.kind, v.apart, true)
+            .cost(v.a.lens(), workers)
+    }
+
+    fn compute(v: &mut Fields<Self>, worker: &mut Worker) -> Result<(), Fault> {
+        let mut sums = Sums::new(v.operation, v.scale_a, v.scale);
+        v.a.iter_mut().zip(v.b.iter()).for_each(|(a, b)| sums.add(a, b, worker.rounding()));
         Ok(())
     }
 }
 
 /// The registry's entries.
 pub fn families() -> [Family; 2] {
-    let summary = "In place: a + scale × b (`add`), a − scale × b (`sub`) or scale_a × a + scale × b \
-                   (`axpby`). The scales are `const` or `tensor`; `apart` says that a and b are in \
-                   different memory elements.";
-    let terms = "A region has v whole vectors. c is 3, or 2 if apart, or 4 for mixed types. From \
-                 PopLibs, without its rounding down of shares.";
-    [
-        (
-            Variant::OneD,
-            "51 + 6(22 + c⌈v/6⌉) tile cycles or a few more, and up to 114 for a last part of a \
-             vector; for i32 67 + 26(⌊n/3⌋ + n mod 3).",
-        ),
-        (
-            Variant::TwoD,
-            "About 10 + Σ (20 + cv) worker cycles, and up to 17 for a last part of a vector; for i32 \
-             9 + Σ (7 + 5n).",
-        ),
-    ]
-    .map(|(variant, cost)| {
-        Family::new(variant.name("ScaledAdd"), variant.summary(summary), move |given| {
-            let codelet = ScaledAdd {
-                operation: arguments::choice("an operation", given[0], &OPERATIONS)?,
-                a: arguments::dtype(given[1])?,
-                b: arguments::dtype(given[2])?,
-                tensor_scale: arguments::choice("a kind of scale", given[3], &[("const", false), ("tensor", true)])?,
-                apart: arguments::flag(given[4])?,
-                list: variant == Variant::TwoD,
-            };
-            if !codelet.exists() {
-                return Err("a and b must both be f32 or f16, or for `add` f32 and f16 or both i32; \
-                            and the scale of `sub` must be `tensor`".into());
-            }
-            Ok(Arc::new(codelet))
-        })
-        .parameter("operation", "add")
-        .parameter("a type", "f16")
-        .parameter("b type", "f16")
-        .parameter("scale", "const")
-        .parameter("apart", "false")
-        .cost(format!("{cost} {terms}"))
-    })
+    [ScaledAdd1D::family(), ScaledAdd2D::family()]
 }
 
 #[cfg(test)]
@@ -274,7 +371,7 @@ mod tests {
     use crate::testing::{Random, assert_near};
 
     const PLAIN: ScaledAdd = ScaledAdd {
-        operation: Operation::Add,
+        operation: ScaledOperation::Add,
         a: F16,
         b: F16,
         tensor_scale: false,
@@ -293,14 +390,14 @@ mod tests {
             if !codelet.exists() {
                 continue;
             }
-            let len = random.size();
+            let (codelet, len) = (codelet.codelet(), random.size());
             let operands = [a, b].map(|dtype| random.elements(dtype, len, -9.0, 9.0));
             let [xs, ys] = operands.each_ref().map(|operand| operand.as_vector().to_f64());
             let [a_elements, b_elements] = operands;
             let mut harness =
-                Harness::new(&codelet).elements("a", a_elements).elements("b", b_elements);
+                Harness::new(&*codelet).elements("a", a_elements).elements("b", b_elements);
             let scales = [("scale", 1.3f32), ("scale_a", 0.7)];
-            for &(field, scale) in &scales[..1 + usize::from(operation == Operation::Axpby)] {
+            for &(field, scale) in &scales[..1 + usize::from(operation == ScaledOperation::Axpby)] {
                 harness = if tensor_scale {
                     harness.vector(field, &[scale])
                 } else {

@@ -3,44 +3,28 @@
 //! It is scheduled like any vertex, so its data is moved and its memory counted. It reads nothing
 //! and writes zeros, and the graph gives its cycles.
 
-use std::sync::Arc;
+use ipusim_vertex::Basis;
+use ipusim_vertex::prelude::*;
 
-use ipusim_vertex::{
-    Codelet, Family, Fault, Field, Kind, Role, Shape, Signature, Vertex, field_ids,
-};
-
-field_ids!(pub IN, OUT);
-
-/// A worker vertex that writes zeros and has no cost of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stub;
-
-impl Codelet for Stub {
-    fn signature(&self) -> Signature {
-        let list = |name, role| Field::new(name, role, None).list().optional();
-        let fields = [
-            list("in", Role::Input).doc("What the kernel would read, of any types."),
-            list("out", Role::Output).doc("What it would write, of any types: set to zero."),
-        ];
-        Signature::new("Stub", Kind::Worker, fields)
-    }
-
-    fn cycles(&self, _: &Shape) -> Option<u64> {
-        None
-    }
-
-    fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        (0..vertex.count(OUT)).for_each(|run| vertex.output(OUT, run).into_bytes().fill(0));
-        Ok(())
+codelet! {
+    /// Writes zeros, and is scheduled like any vertex: for costing a kernel before writing it.
+    #[codelet(
+        cost = "None of its own: give the vertex `cycles`, in worker cycles.",
+        built_in = Basis::User,
+    )]
+    pub struct Stub {
+        /// What the kernel would read, of any types.
+        r#in: Option<Vec<Input<[AnyType]>>>,
+        /// What it would write, of any types: set to zero.
+        out: Option<Vec<Output<[AnyType]>>>,
     }
 }
 
-/// The registry's entry.
-pub fn family() -> Family {
-    let summary = "Writes zeros, and is scheduled like any vertex: for costing a kernel before \
-                   writing it.";
-    Family::new("Stub", summary, |_| Ok(Arc::new(Stub)))
-        .cost("None of its own: give the vertex `cycles`, in worker cycles.")
+impl Compute for Stub {
+    fn compute(v: &mut Fields<Self>, _worker: &mut Worker) -> Result<(), Fault> {
+        v.out.iter_mut().flat_map(|out| out.iter_mut()).for_each(|run| run.into_bytes().fill(0));
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -51,7 +35,8 @@ mod tests {
 
     #[test]
     fn writes_zeros_of_any_type_and_has_no_cost() {
-        let mut harness = Harness::new(&Stub).vector("out", &[1.5f32]).vector("out", &[7u8, 8]);
+        let stub = Stub::new();
+        let mut harness = Harness::new(&stub).vector("out", &[1.5f32]).vector("out", &[7u8, 8]);
         harness.run().unwrap();
         assert_eq!(harness.read::<f32>("out", 0), [0.0]);
         assert_eq!(harness.read::<u8>("out", 1), [0, 0]);

@@ -8,9 +8,10 @@
 
 use std::sync::Arc;
 
-use ipusim_vertex::{Codelet, DType, Family, Fault, Field, Shape, Signature, Vertex, field_ids};
+use ipusim_vertex::prelude::*;
+use ipusim_vertex::{Basis, Codelet, Family, Vector, VectorMut, field_ids};
 
-use crate::{Variant, arguments, check};
+use crate::{Variant, check};
 
 field_ids!(pub IN, OUT, ROWS, COLUMNS);
 
@@ -21,7 +22,7 @@ const SUPERVISOR: u64 = 7;
 
 /// A transposition of equal matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Transpose {
+pub struct Spec {
     /// The type of the elements.
     pub dtype: DType,
     /// Any of the three.
@@ -33,7 +34,16 @@ pub fn is_fast(dtype: DType, rows: u64, columns: u64) -> bool {
     dtype.size() == 2 && rows.is_multiple_of(FAST_SIDE) && columns.is_multiple_of(FAST_SIDE)
 }
 
-impl Transpose {
+impl Spec {
+    /// Its codelet.
+    pub fn codelet(self) -> Arc<dyn Codelet> {
+        match self.variant {
+            Variant::Worker => Arc::new(Transpose::new(self.dtype)),
+            Variant::OneD => Arc::new(Transpose1D::new(self.dtype)),
+            Variant::TwoD => Arc::new(Transpose2D::new(self.dtype)),
+        }
+    }
+
     /// The cost of transposing `matrices` matrices, in the unit of the variant (PopLibs).
     pub fn cost(self, matrices: u64, rows: u64, columns: u64, workers: u64) -> u64 {
         match self.variant {
@@ -46,6 +56,29 @@ impl Transpose {
                 SUPERVISOR
                     + workers * (fast(matrices.div_ceil(workers), rows, columns) - SUPERVISOR)
             }
+        }
+    }
+
+    /// The same for `len` elements.
+    fn cost_of(self, len: u64, sides: [u32; 2], workers: u64) -> u64 {
+        let [rows, columns] = sides.map(u64::from);
+        self.cost(check::rows(len, rows * columns), rows, columns, workers)
+    }
+
+    fn check(self, from: &impl Lens, to: &impl Lens, sides: [u32; 2]) -> Result<(), String> {
+        same_lens(("in", from), ("out", to))?;
+        let [rows, columns] = sides.map(u64::from);
+        if rows == 0 || columns == 0 || rows * columns > u32::MAX.into() {
+            return Err(format!("a matrix cannot have {rows} rows and {columns} columns"));
+        }
+        if self.variant != Variant::TwoD && !is_fast(self.dtype, rows, columns) {
+            return Err("`rows` and `columns` must be multiples of 4: use `Transpose2D`".into());
+        }
+        match from.lens().find(|len| !len.is_multiple_of(rows * columns)) {
+            Some(len) => {
+                Err(format!("`in` has {len} elements: not whole {rows} × {columns} matrices"))
+            }
+            None => Ok(()),
         }
     }
 
@@ -80,12 +113,24 @@ fn fast(matrices: u64, rows: u64, columns: u64) -> u64 {
     }
 }
 
-fn size(shape: &Shape) -> [u64; 2] {
-    [ROWS, COLUMNS].map(|field| shape.state::<u32>(field).into())
+fn check_fast(dtype: DType) -> Result<(), String> {
+    match dtype.size() {
+        2 => Ok(()),
+        _ => Err(format!("it takes 16-bit types: use `Transpose2D` for {dtype}")),
+    }
+}
+
+fn transpose(from: Vector, to: VectorMut, [rows, columns]: [u32; 2]) {
+    let sized = match from.dtype().size() {
+        4 => transpose_sized::<4>,
+        2 => transpose_sized::<2>,
+        _ => transpose_sized::<1>,
+    };
+    sized(from.as_bytes(), to.into_bytes(), rows as usize, columns as usize);
 }
 
 /// Transposes matrices whose elements have `SIZE` bytes.
-fn transpose<const SIZE: usize>(from: &[u8], to: &mut [u8], rows: usize, columns: usize) {
+fn transpose_sized<const SIZE: usize>(from: &[u8], to: &mut [u8], rows: usize, columns: usize) {
     let (from, to) = (from.as_chunks::<SIZE>().0, to.as_chunks_mut::<SIZE>().0);
     for (from, to) in from.chunks_exact(rows * columns).zip(to.chunks_exact_mut(rows * columns)) {
         for (column, to) in to.chunks_exact_mut(rows).enumerate() {
@@ -94,52 +139,140 @@ fn transpose<const SIZE: usize>(from: &[u8], to: &mut [u8], rows: usize, columns
     }
 }
 
-impl Codelet for Transpose {
-    fn signature(&self) -> Signature {
-        let Self { dtype, variant } = *self;
-        let fields = [
-            variant.regions(Field::input("in", dtype)).aligned(8).doc("Matrices, end to end."),
-            variant.regions(Field::output("out", dtype)).aligned(8).doc("Their transposes."),
-            Field::state("rows", DType::U32).doc("The rows of a matrix of `in`."),
-            Field::state("columns", DType::U32).doc("The columns of a matrix of `in`."),
-        ];
-        let name = format!("{}<{dtype}>", variant.name("Transpose"));
-        Signature::new(name, variant.kind(), fields).code_bytes(360)
+const CODE_BYTES: u32 = 360;
+const TERMS: &str = "There are M matrices of R rows and C columns. From PopLibs.";
+
+codelet! {
+    /// Transposes matrices of 16-bit elements whose sides are multiples of 4.
+    /// One region, on one worker.
+    #[codelet(
+        parameters = [("type", "f16")],
+        cost = format!(
+            "29 + M(18 + (R/4)(4 + C)) worker cycles; if C = 4, 27 + M(27 + R); for 4 × 4, \
+             29 + 4M. {TERMS}"
+        ),
+        code_bytes = CODE_BYTES,
+        apart = [["in", "out"]],
+        only_moves = true,
+        built_in = Basis::Model,
+    )]
+    pub struct Transpose(dtype: DType) {
+        /// Matrices, end to end.
+        r#in: Input<[AnyType], 8> as dtype,
+        /// Their transposes.
+        out: Output<[AnyType], 8> as dtype,
+        /// The rows of a matrix of `in`.
+        rows: u32,
+        /// The columns of a matrix of `in`.
+        columns: u32,
     }
 
-    fn check(&self, shape: &Shape) -> Result<(), String> {
-        check::same_lens(shape, (IN, "in"), (OUT, "out"))?;
-        let [rows, columns] = size(shape);
-        if rows == 0 || columns == 0 || rows * columns > u32::MAX.into() {
-            return Err(format!("a matrix cannot have {rows} rows and {columns} columns"));
-        }
-        if self.variant != Variant::TwoD && !is_fast(self.dtype, rows, columns) {
-            return Err("`rows` and `columns` must be multiples of 4: use `Transpose2D`".into());
-        }
-        match shape.lens(IN).find(|len| !len.is_multiple_of(rows * columns)) {
-            Some(len) => {
-                Err(format!("`in` has {len} elements: not whole {rows} × {columns} matrices"))
-            }
-            None => Ok(()),
-        }
+    /// Transposes matrices of 16-bit elements whose sides are multiples of 4.
+    /// One region, shared among all the workers.
+    #[codelet(
+        parameters = [("type", "f16")],
+        cost = format!(
+            "7 + 6(the cost of `Transpose` for ⌈M/6⌉ matrices − 7) tile cycles. {TERMS}"
+        ),
+        code_bytes = CODE_BYTES,
+        apart = [["in", "out"]],
+        only_moves = true,
+        built_in = Basis::Model,
+    )]
+    pub struct Transpose1D(dtype: DType) {
+        /// Matrices, end to end.
+        r#in: Input<[AnyType], 8> as dtype,
+        /// Their transposes.
+        out: Output<[AnyType], 8> as dtype,
+        /// The rows of a matrix of `in`.
+        rows: u32,
+        /// The columns of a matrix of `in`.
+        columns: u32,
     }
 
-    fn cycles(&self, shape: &Shape) -> Option<u64> {
-        let [rows, columns] = size(shape);
-        let matrices = check::rows(shape.total(IN), rows * columns);
-        Some(self.cost(matrices, rows, columns, shape.workers()))
+    /// Transposes matrices of any type and size. A list of regions, on one worker.
+    #[codelet(
+        parameters = [("type", "f16")],
+        cost = format!(
+            "Worker cycles. 32-bit: 27 + M(11 + (R/2)(3 + 3C/2)) if small and even, else 13 + \
+             M(8 + C(5 + 2R)). 16-bit: about 39 + M(12 + (R/4)(7 + C)) for multiples of 4, else \
+             15 + M(8 + C(5 + ⌊5R/2⌋)), which bytes pay too (derived). {TERMS}"
+        ),
+        code_bytes = CODE_BYTES,
+        apart = [["in", "out"]],
+        only_moves = true,
+        built_in = if dtype.size() == 1 { Basis::Derived } else { Basis::Model },
+    )]
+    pub struct Transpose2D(dtype: DType) {
+        /// Matrices, end to end.
+        r#in: Vec<Input<[AnyType], 8>> as dtype,
+        /// Their transposes.
+        out: Vec<Output<[AnyType], 8>> as dtype,
+        /// The rows of a matrix of `in`.
+        rows: u32,
+        /// The columns of a matrix of `in`.
+        columns: u32,
+    }
+}
+
+impl Compute for Transpose {
+    fn check_arguments(&self) -> Result<(), String> {
+        check_fast(self.dtype)
     }
 
-    fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        let [rows, columns] = size(vertex).map(|side| side as usize);
-        let transpose = match self.dtype.size() {
-            4 => transpose::<4>,
-            2 => transpose::<2>,
-            _ => transpose::<1>,
-        };
-        for run in 0..vertex.count(OUT) {
-            let from = vertex.input(IN, run).as_bytes();
-            transpose(from, vertex.output(OUT, run).into_bytes(), rows, columns);
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        let spec = Spec { dtype: v.dtype, variant: Variant::Worker };
+        spec.check(&v.r#in, &v.out, [v.rows, v.columns])
+    }
+
+    fn cycles(v: &Sizes<Self>, workers: u64) -> u64 {
+        let spec = Spec { dtype: v.dtype, variant: Variant::Worker };
+        spec.cost_of(v.r#in.len(), [v.rows, v.columns], workers)
+    }
+
+    fn compute(v: &mut Fields<Self>, _worker: &mut Worker) -> Result<(), Fault> {
+        transpose(v.r#in, v.out.borrowed(), [v.rows, v.columns]);
+        Ok(())
+    }
+}
+
+impl Compute for Transpose1D {
+    const KIND: Kind = Kind::Supervisor;
+
+    fn check_arguments(&self) -> Result<(), String> {
+        check_fast(self.dtype)
+    }
+
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        let spec = Spec { dtype: v.dtype, variant: Variant::OneD };
+        spec.check(&v.r#in, &v.out, [v.rows, v.columns])
+    }
+
+    fn cycles(v: &Sizes<Self>, workers: u64) -> u64 {
+        let spec = Spec { dtype: v.dtype, variant: Variant::OneD };
+        spec.cost_of(v.r#in.len(), [v.rows, v.columns], workers)
+    }
+
+    fn compute(v: &mut Fields<Self>, _worker: &mut Worker) -> Result<(), Fault> {
+        transpose(v.r#in, v.out.borrowed(), [v.rows, v.columns]);
+        Ok(())
+    }
+}
+
+impl Compute for Transpose2D {
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        let spec = Spec { dtype: v.dtype, variant: Variant::TwoD };
+        spec.check(&v.r#in, &v.out, [v.rows, v.columns])
+    }
+
+    fn cycles(v: &Sizes<Self>, workers: u64) -> u64 {
+        let spec = Spec { dtype: v.dtype, variant: Variant::TwoD };
+        spec.cost_of(v.r#in.lens().sum(), [v.rows, v.columns], workers)
+    }
+
+    fn compute(v: &mut Fields<Self>, _worker: &mut Worker) -> Result<(), Fault> {
+        for (from, to) in v.r#in.iter().zip(v.out.iter_mut()) {
+            transpose(from, to, [v.rows, v.columns]);
         }
         Ok(())
     }
@@ -147,33 +280,7 @@ impl Codelet for Transpose {
 
 /// The registry's entries.
 pub fn families() -> [Family; 3] {
-    let fast = "Transposes matrices of 16-bit elements whose sides are multiples of 4.";
-    [
-        (
-            Variant::Worker,
-            fast,
-            "29 + M(18 + (R/4)(4 + C)) worker cycles; if C = 4, 27 + M(27 + R); for 4 × 4, 29 + 4M.",
-        ),
-        (Variant::OneD, fast, "7 + 6(the cost of `Transpose` for ⌈M/6⌉ matrices − 7) tile cycles."),
-        (
-            Variant::TwoD,
-            "Transposes matrices of any type and size.",
-            "Worker cycles. 32-bit: 27 + M(11 + (R/2)(3 + 3C/2)) if small and even, else 13 + M(8 + \
-             C(5 + 2R)). 16-bit: about 39 + M(12 + (R/4)(7 + C)) for multiples of 4, else 15 + M(8 + \
-             C(5 + ⌊5R/2⌋)), which bytes pay too (derived).",
-        ),
-    ]
-    .map(|(variant, summary, cost)| {
-        Family::new(variant.name("Transpose"), variant.summary(summary), move |given| {
-            let dtype = arguments::dtype(given[0])?;
-            if variant != Variant::TwoD && dtype.size() != 2 {
-                return Err(format!("it takes 16-bit types: use `Transpose2D` for {dtype}"));
-            }
-            Ok(Arc::new(Transpose { dtype, variant }))
-        })
-        .parameter("type", "f16")
-        .cost(format!("{cost} There are M matrices of R rows and C columns. From PopLibs."))
-    })
+    [Transpose::family(), Transpose1D::family(), Transpose2D::family()]
 }
 
 #[cfg(test)]
@@ -184,7 +291,7 @@ mod tests {
     use super::*;
     use crate::testing::{Random, refusal, with_runs};
 
-    fn sized(codelet: &Transpose, rows: usize, columns: usize) -> Harness<'_> {
+    fn sized(codelet: &dyn Codelet, rows: usize, columns: usize) -> Harness<'_> {
         Harness::new(codelet).state("rows", &[rows as u32]).state("columns", &[columns as u32])
     }
 
@@ -193,7 +300,7 @@ mod tests {
         let mut random = Random::new(10);
         for &dtype in DType::ALL {
             let [matrices, rows, columns] = [3, 9, 9].map(|limit| 1 + random.below(limit));
-            let (codelet, area) = (Transpose { dtype, variant: Variant::TwoD }, rows * columns);
+            let (codelet, area) = (Transpose2D::new(dtype), rows * columns);
             let from = random.elements(dtype, matrices * area, 0.0, 100.0);
             let values = from.as_vector().to_f64();
             let mut harness =
@@ -207,8 +314,7 @@ mod tests {
 
     #[test]
     fn cycles_are_those_of_poplibs() {
-        let cost =
-            |dtype, variant, [m, r, c]: [u64; 3]| Transpose { dtype, variant }.cost(m, r, c, 6);
+        let cost = |dtype, variant, [m, r, c]: [u64; 3]| Spec { dtype, variant }.cost(m, r, c, 6);
         assert_eq!([F32, F16].map(|dtype| cost(dtype, Variant::TwoD, [3, 8, 16])), [384, 213]);
         assert_eq!([F32, F16].map(|dtype| cost(dtype, Variant::TwoD, [2, 6, 7])), [267, 311]);
         assert_eq!(
@@ -219,7 +325,7 @@ mod tests {
 
     #[test]
     fn sizes_that_do_not_fit_are_refused() {
-        let codelet = Transpose { dtype: F16, variant: Variant::OneD };
+        let codelet = Transpose1D::new(F16);
         let reason = |rows, columns| {
             refusal(with_runs(sized(&codelet, rows, columns), &["in", "out"], &[24]))
         };

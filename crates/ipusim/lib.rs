@@ -64,30 +64,91 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! To run a graph many times, [`Simulator::compile`] it to an [`Executable`], and load that into an
+//! [`Engine`]. A [`Workload`] is a graph file or an ONNX model with the settings that the command
+//! takes, and a [`Report`] has all the views that the command gives.
+//!
 //! What these pages show keeps working in later versions. What they hide is for ipusim's own use.
+#![allow(
+    clippy::result_large_err,
+    reason = "a failure is smaller than the report that it replaces"
+)]
 
-mod inspection;
+mod calibration;
+mod engine;
+mod executable;
+mod fitting;
 mod outcome;
 mod simulator;
+mod views;
+mod workload;
+
+/// The manual's page, whose examples are run with these.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust.md")]
+struct Manual;
 
 pub use ipusim_codelets::families as builtin_codelets;
 pub use ipusim_diagnostic::{Code, Details, Diagnostic, Diagnostics, Severity, Source, Span};
 pub use ipusim_graph::{
     Array, CodeletRef, ComputeSet, ComputeSetId, Edge, FieldName, FunctionId, Graph, Init, Map,
-    Program, Tensor, VertexBuilder, VertexId,
+    Program, Scope, Tensor, VertexBuilder, VertexId,
 };
 pub use ipusim_machine::{Bytes, Cycles, Machine, MachineKey, Setting};
-pub use ipusim_onnx::Options as OnnxOptions;
+pub use ipusim_onnx::{Optimiser, OptimiserState, Options as OnnxOptions};
 pub use ipusim_ops as ops;
 pub use ipusim_region::{Slice, TileId};
+pub use ipusim_report::Stage;
 pub use ipusim_schedule::{ByKind, CycleSource, Estimator, Memory, StepKind, StepTiming, Timing};
 pub use ipusim_vertex as vertex;
-pub use ipusim_vertex::{DType, f16};
+pub use ipusim_vertex::{Basis, DType, f16};
 
-#[doc(hidden)]
-pub use inspection::Inspection;
+pub use engine::{CallbackError, Engine};
+pub use executable::Executable;
 pub use outcome::{Event, Failure, HostSeconds, OutputValues, Report};
 pub use simulator::Simulator;
+pub use views::Explanation;
+pub use workload::Workload;
+
+/// The built-in machine of this name, or else the machine file at this path.
+pub fn load_machine(name: &str) -> Result<Machine, Diagnostics> {
+    ipusim_file::find_machine(name, "".as_ref())
+}
+
+/// Reads an array of a `.npy`, `.npz` or `.safetensors` file as `dtype`: the one called `name`, or
+/// else the only one. Floats are rounded, and a value that `dtype` cannot hold is an error.
+pub fn load_array(
+    path: impl AsRef<std::path::Path>,
+    name: &str,
+    dtype: DType,
+) -> Result<Array, Diagnostic> {
+    let mut file = ipusim_file::TensorFile::open(path.as_ref())?;
+    let stored = file.array(file.pick(name)?)?;
+    let label = stored.to_string();
+    match stored.read(dtype)? {
+        (array, None) => Ok(array),
+        (_, Some(overflow)) => {
+            let mut error = overflow.warning(label);
+            error.severity = Severity::Error;
+            Err(error)
+        }
+    }
+}
+
+/// Saves arrays by name: in one file if `path` ends in `.npz`, and else in a folder as `NAME.npy`.
+/// Nothing is replaced until all are written.
+pub fn save_arrays(
+    path: impl AsRef<std::path::Path>,
+    arrays: &[(&str, &Array)],
+) -> Result<(), Diagnostic> {
+    let mut names = std::collections::HashSet::new();
+    if let Some((name, _)) = arrays.iter().find(|(name, _)| !names.insert(name)) {
+        return Err(Diagnostic::new(Code::BadValue, format!("two arrays are called `{name}`")));
+    }
+    let saved =
+        arrays.iter().map(|&(name, array)| ipusim_file::Saved { name, array, as_i64: false });
+    ipusim_file::Destination::new(path.as_ref())?.save(&saved.collect::<Vec<_>>())
+}
 
 /// Builds the graph in a TOML or JSON file, with the built-in codelets and the file's own machine
 /// and parameters. A failure has all of the file's mistakes.
@@ -140,5 +201,5 @@ pub fn load_onnx(
     path: impl AsRef<std::path::Path>,
     options: &OnnxOptions,
 ) -> Result<Graph, Diagnostics> {
-    Ok(ipusim_onnx::Model::open(path)?.build(options)?.graph)
+    Ok(calibration::import(&ipusim_onnx::Model::open(path)?, options)?.graph)
 }

@@ -1,12 +1,16 @@
 //! What a simulation gives.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
-use ipusim_report::Profile;
+use ipusim_graph::Pipeline;
+use ipusim_schedule::{History, Schedule};
+use ipusim_vertex::Family;
 
-use crate::{Array, DType, Diagnostic, Diagnostics, Machine, Memory, Timing};
+use crate::{Array, DType, Diagnostic, Diagnostics, Machine, Memory, Stage, Timing};
 
-/// The result of a run or an estimate.
+/// The result of an estimate, of a run, or of all of an engine's runs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
@@ -22,9 +26,7 @@ pub struct Report {
     pub warnings: Diagnostics,
     /// How long the host took.
     pub host_seconds: HostSeconds,
-    /// What was inspected.
-    #[doc(hidden)]
-    pub profile: Option<Box<Profile>>,
+    pub(crate) context: Context,
 }
 
 impl Report {
@@ -33,10 +35,64 @@ impl Report {
         self.outputs.iter().find(|output| output.name == name)?.values.as_ref()
     }
 
-    /// The cycles of each step and the memory, in the text that `ipusim test` keeps: for a
-    /// snapshot test of your own.
-    pub fn snapshot(&self) -> String {
-        ipusim_report::Snapshot::new(&self.machine, &[], &self.timing, &self.memory).to_string()
+    /// For a model, the samples of its batch that it gets through in a second.
+    pub fn samples_per_second(&self) -> Option<f64> {
+        self.outcome().throughput().map(|throughput| throughput.samples_per_second)
+    }
+
+    /// For a model that is spread over chips or micro-batches, or is trained, its stages.
+    pub fn stages(&self) -> Vec<Stage> {
+        self.outcome().stages().unwrap_or_default()
+    }
+
+    /// The value that [`Workload::largest`](crate::Workload::largest) found.
+    pub fn largest(&self) -> Option<u64> {
+        self.context.largest.as_ref().map(|&(_, value)| value)
+    }
+
+    /// Its figures with its warnings, once some of those are errors.
+    pub(crate) fn into_failure(self) -> Failure {
+        let (timing, memory, seconds) = (Some(self.timing), Some(self.memory), self.host_seconds);
+        Failure { timing, memory, seconds, ..self.context.failure(self.warnings) }
+    }
+}
+
+/// What the views of a result need besides its figures.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Context {
+    pub machine: Option<Machine>,
+    pub replicas: Option<u32>,
+    pub pipeline: Option<Arc<Pipeline>>,
+    /// What the graph was built with, for a snapshot to record.
+    pub params: Vec<(String, String)>,
+    /// Those that a model has worked on.
+    pub samples: Option<u64>,
+    /// The parameter that was made as large as fits, and its value.
+    pub largest: Option<(String, u64)>,
+    pub per_tile: bool,
+    pub timings: bool,
+    /// It is only read, so a panic cannot leave it half changed.
+    pub profiled: Option<Arc<AssertUnwindSafe<Profiled>>>,
+}
+
+impl Context {
+    /// A failure with no figures.
+    pub fn failure(self, diagnostics: Diagnostics) -> Failure {
+        let seconds = HostSeconds::default();
+        Failure { diagnostics, timing: None, memory: None, seconds, context: self }
+    }
+}
+
+/// What lies behind a report, from which its views are worked out when they are asked for.
+pub(crate) struct Profiled {
+    pub schedule: Arc<Schedule>,
+    pub history: History,
+    pub codelets: Vec<Family>,
+}
+
+impl fmt::Debug for Profiled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Profiled")
     }
 }
 
@@ -50,6 +106,8 @@ pub struct OutputValues {
     pub dtype: DType,
     /// Its shape, after a dimension of replicas if the graph is replicated.
     pub shape: Vec<u64>,
+    /// Whether it is an int64 of a model, which the device holds as i32.
+    pub is_int64: bool,
     /// Its values, after a run.
     pub values: Option<Array>,
 }
@@ -76,14 +134,13 @@ pub struct Failure {
     pub timing: Option<Timing>,
     /// The memory figures, if they are known.
     pub memory: Option<Memory>,
-    /// What was inspected.
-    #[doc(hidden)]
-    pub profile: Option<Box<Profile>>,
+    pub(crate) seconds: HostSeconds,
+    pub(crate) context: Context,
 }
 
 impl From<Diagnostics> for Failure {
     fn from(diagnostics: Diagnostics) -> Self {
-        Self { diagnostics, timing: None, memory: None, profile: None }
+        Context::default().failure(diagnostics)
     }
 }
 
@@ -124,5 +181,15 @@ pub enum Event {
         replica: Option<u32>,
         /// The values.
         values: Array,
+    },
+    /// A `cycle_stamp` step with no `out` ran.
+    #[non_exhaustive]
+    Stamp {
+        /// The step's label.
+        label: String,
+        /// The replica, if the graph is replicated.
+        replica: Option<u32>,
+        /// The cycles since the graph was loaded.
+        cycles: crate::Cycles,
     },
 }

@@ -1,8 +1,4 @@
-//! Puts the stages together: schedule, replay, timing.
-#![allow(
-    clippy::result_large_err,
-    reason = "a failure is smaller than the report that it replaces"
-)]
+//! The settings of a simulation, and the way from a graph to its schedule.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,35 +6,43 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use ipusim_codelets::copy;
-use ipusim_replay::{Replay, Results};
-use ipusim_schedule::{CopyCodelet, Decisions, Schedule};
+use ipusim_diagnostic::diagnostic;
+use ipusim_graph::MAIN;
+use ipusim_graph::internal::*;
+use ipusim_schedule::{CopyCodelet, Options, Purpose};
 use ipusim_vertex::Codelet;
 
+use crate::fitting::{self, Rebuild};
+use crate::outcome::Context;
 use crate::{
-    Bytes, Diagnostic, Diagnostics, Event, Failure, Graph, HostSeconds, Inspection, OutputValues,
-    Report, Severity, Timing,
+    Bytes, Diagnostic, Diagnostics, Event, Executable, Failure, Graph, HostSeconds, Machine,
+    Report, Severity,
 };
 
 const PROGRESS_EVERY_MILLIS: u64 = 50;
 
-/// Checks, estimates and runs graphs, on the current rayon thread pool.
-/// No result depends on the number of threads.
+/// Checks, estimates, runs and compiles graphs, on the current rayon thread pool. Its settings
+/// pass on to what it compiles. No result depends on the number of threads.
 #[derive(Clone, Debug)]
 pub struct Simulator {
     allow_oom: bool,
+    is_lenient: bool,
     per_tile: bool,
-    inspection: Inspection,
-    seed: u64,
-    host_memory: Bytes,
-    listener: Option<Listener>,
+    timings: bool,
+    pub(crate) profile: bool,
+    pub(crate) count_declared: bool,
+    pub(crate) seed: u64,
+    pub(crate) host_memory: Bytes,
+    listener: Option<Callback<Event, ()>>,
+    is_cancelled: Option<Callback<(), bool>>,
 }
 
 #[derive(Clone)]
-struct Listener(Arc<dyn Fn(Event) + Send + Sync>);
+struct Callback<In, Out>(Arc<dyn Fn(In) -> Out + Send + Sync>);
 
-impl fmt::Debug for Listener {
+impl<In, Out> fmt::Debug for Callback<In, Out> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Listener")
+        f.write_str("Callback")
     }
 }
 
@@ -46,11 +50,15 @@ impl Default for Simulator {
     fn default() -> Self {
         Self {
             allow_oom: false,
+            is_lenient: false,
             per_tile: false,
-            inspection: Inspection::Nothing,
+            timings: false,
+            profile: false,
+            count_declared: false,
             seed: 0,
             host_memory: Bytes(16 << 30),
             listener: None,
+            is_cancelled: None,
         }
     }
 }
@@ -67,17 +75,38 @@ impl Simulator {
         Self { allow_oom, ..self }
     }
 
+    /// In what it compiles, lets a step read what nothing wrote, and a vertex make the mistakes that
+    /// Graphcore's model lets pass. Those are then warnings. An `Output` that a vertex leaves unwritten keeps its value if it was not moved.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn lenient(self, is_lenient: bool) -> Self {
+        Self { is_lenient, ..self }
+    }
+
     /// Adds the figures of every tile to the report.
     #[must_use]
     pub fn per_tile(self, per_tile: bool) -> Self {
         Self { per_tile, ..self }
     }
 
-    /// Looks into the schedule, for the command's views.
-    #[doc(hidden)]
+    /// Has reports keep what [`Report::explain`], [`Report::page`] and [`Report::save_trace`] need.
+    /// That takes no time, but a report then holds on to the graph and its schedule.
     #[must_use]
-    pub fn inspect(self, inspection: Inspection) -> Self {
-        Self { per_tile: self.per_tile || inspection != Inspection::Nothing, inspection, ..self }
+    pub fn profile(self, profile: bool) -> Self {
+        Self { profile, ..self }
+    }
+
+    /// Has a run count the loaded codelets whose cycles are declared too, so that
+    /// [`Report::explain`] shows both figures. It moves no cycles, but Rust is compiled once more.
+    #[must_use]
+    pub fn count_declared(self, count_declared: bool) -> Self {
+        Self { count_declared, ..self }
+    }
+
+    /// Adds the host's time to a report's JSON and summary, which then differ from run to run.
+    #[must_use]
+    pub fn timings(self, timings: bool) -> Self {
+        Self { timings, ..self }
     }
 
     /// Sets the seed of random initial values and of stochastic rounding. It is 0 by default.
@@ -115,86 +144,70 @@ impl Simulator {
     /// ```
     #[must_use]
     pub fn on_event(self, listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
-        Self { listener: Some(Listener(Arc::new(listener))), ..self }
+        Self { listener: Some(Callback(Arc::new(listener))), ..self }
+    }
+
+    /// Calls `is_cancelled` between the steps of scheduling and of running, on any thread. Once it
+    /// says so, the work ends with the error `cancelled`.
+    #[must_use]
+    pub fn cancel_when(self, is_cancelled: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { is_cancelled: Some(Callback(Arc::new(move |()| is_cancelled()))), ..self }
     }
 
     /// Every error and warning that needs no values.
     pub fn check(&self, graph: Graph) -> Diagnostics {
-        match self.schedule(graph, false) {
-            Err(diagnostics) => diagnostics,
-            Ok((schedule, mut diagnostics)) => {
-                let error = schedule.timing(Decisions::Expected).err();
-                diagnostics.extend(error.filter(|error| error.code != crate::Code::NeedsValues));
-                diagnostics
-            }
-        }
+        self.as_given(graph, Purpose::Estimate).map_or_else(|x| x, Executable::check).diagnostics
     }
 
     /// The cycles and memory of [`Simulator::run`], exactly, without computing any values.
     pub fn estimate(&self, graph: Graph) -> Result<Report, Failure> {
-        let start = Instant::now();
-        let (schedule, mut diagnostics) = self.schedule(graph, false)?;
-        let timing = diagnostics.keep(schedule.timing(Decisions::Expected));
-        let graph = schedule.graph();
-        let outputs = graph.outputs().iter().map(|output| OutputValues {
-            name: output.name.clone(),
-            dtype: output.tensor.dtype(),
-            shape: graph
-                .replica_dim()
-                .map(u64::from)
-                .iter()
-                .chain(output.tensor.shape())
-                .copied()
-                .collect(),
-            values: None,
-        });
-        let seconds =
-            HostSeconds { build: start.elapsed().as_secs_f64(), ..HostSeconds::default() };
-        conclude(&schedule, &self.inspection, diagnostics, timing, outputs.collect(), seconds)
+        self.as_given(graph, Purpose::Estimate)?.estimate(MAIN)
     }
 
-    /// The values, cycles and memory.
+    /// The values, cycles and memory of one run of the graph's own steps. Nothing is kept for
+    /// another, so its entry points and what it exposes are left out.
     pub fn run(&self, graph: Graph) -> Result<Report, Failure> {
-        let start = Instant::now();
-        let (mut schedule, mut diagnostics) = self.schedule(graph, true)?;
-        // Known at once unless it depends on values, and a run that is too long is then never begun.
-        let mut timing = match schedule.tree().main().decides {
-            true => None,
-            false => diagnostics.keep(schedule.timing(Decisions::Expected)),
-        };
-        let mut seconds =
-            HostSeconds { build: start.elapsed().as_secs_f64(), ..HostSeconds::default() };
-
-        let mut outputs = Vec::new();
-        let replayed = (!diagnostics.has_errors()).then(|| self.replay(&schedule, &mut seconds));
-        if let Some(results) = replayed.and_then(|results| diagnostics.keep(results)) {
-            diagnostics.extend(results.overflow);
-            schedule.settle_counted(&results.counted);
-            timing =
-                timing.or_else(|| diagnostics.keep(slowest_replica(&schedule, results.decisions)));
-            outputs.extend(results.outputs.into_iter().map(|(name, values)| OutputValues {
-                name,
-                dtype: values.dtype(),
-                shape: values.shape().to_vec(),
-                values: Some(values),
-            }));
-        }
-        conclude(&schedule, &self.inspection, diagnostics, timing, outputs, seconds)
+        self.as_given(graph, Purpose::OneRun)?.run_once()
     }
 
-    /// The schedule with its warnings, and the error or warning if it does not fit.
-    fn schedule(
+    /// Makes the graph ready for any number of runs.
+    pub fn compile(&self, graph: Graph) -> Result<Executable, Failure> {
+        self.as_given(graph, Purpose::ManyRuns)?.accept()
+    }
+
+    fn as_given(&self, graph: Graph, purpose: Purpose) -> Result<Executable, Failure> {
+        self.schedule(graph, &|_| None, purpose, HostSeconds::default())
+    }
+
+    /// Its diagnostics are the warnings, and the error or warning if it does not fit. `seconds`
+    /// are those that the graph has taken.
+    pub(crate) fn schedule(
         &self,
         graph: Graph,
-        for_replay: bool,
-    ) -> Result<(Schedule, Diagnostics), Diagnostics> {
-        let code_bytes = Bytes(copy::CopyRuns.signature().code_bytes.into());
-        let copy = CopyCodelet { name: "Copy", code_bytes, worker_cycles: copy::worker_cycles };
-        let progress = &self.progress("scheduling");
-        let schedule = Schedule::new(
-            graph,
-            ipusim_schedule::Options { for_replay, per_tile: self.per_tile, copy, progress },
-        )?;
+        rebuild: Rebuild,
+        purpose: Purpose,
+        mut seconds: HostSeconds,
+    ) -> Result<Executable, Failure> {
+        let start = Instant::now();
+        let mut context = Context {
+            replicas: graph.replica_dim(),
+            ..self.context(Some(graph.machine().clone()))
+        };
+        let copy = CopyCodelet {
+            name: "Copy",
+            code_bytes: Bytes(copy::CopyRuns::new().signature().code_bytes.into()),
+            basis: copy::CopyRuns::new().basis(),
+            worker_cycles: copy::worker_cycles,
+        };
+        let is_lenient = self.is_lenient && purpose == Purpose::ManyRuns;
+        let options = Options { purpose, is_lenient, copy, progress: &self.progress("scheduling") };
+        let scheduled = fitting::schedule(graph, rebuild, options);
+        seconds.build += start.elapsed().as_secs_f64();
+        let schedule = match scheduled {
+            Ok(schedule) => Arc::new(schedule),
+            Err(errors) => return Err(Failure { seconds, ..context.failure(errors) }),
+        };
+        context.pipeline = schedule.graph().pipeline().cloned().map(Arc::new);
         let mut diagnostics = schedule.warnings().clone();
         diagnostics.extend(schedule.out_of_memory().cloned().map(|mut over| {
             if self.allow_oom {
@@ -202,32 +215,19 @@ impl Simulator {
             }
             over
         }));
-        Ok((schedule, diagnostics))
+        let (simulator, codelets) = (self.clone(), Vec::new());
+        Ok(Executable { simulator, schedule, diagnostics, seconds, context, codelets })
     }
 
-    fn replay(
+    pub(crate) fn context(&self, machine: Option<Machine>) -> Context {
+        Context { machine, per_tile: self.per_tile, timings: self.timings, ..Context::default() }
+    }
+
+    /// Passes on a stage's progress, a few times a second, and ends it if it is cancelled.
+    pub(crate) fn progress(
         &self,
-        schedule: &Schedule,
-        seconds: &mut HostSeconds,
-    ) -> Result<Results, Diagnostic> {
-        let options = ipusim_replay::Options {
-            seed: self.seed,
-            host_memory: self.host_memory,
-            progress: &self.progress("running"),
-            print: &|label, replica, values| {
-                self.send(Event::Print { label: label.to_owned(), replica, values })
-            },
-        };
-        let start = Instant::now();
-        let replay = Replay::load(schedule, options)?;
-        seconds.load = start.elapsed().as_secs_f64();
-        let results = replay.run();
-        seconds.replay = start.elapsed().as_secs_f64() - seconds.load;
-        results
-    }
-
-    /// Passes on a stage's progress, a few times a second.
-    fn progress(&self, stage: &'static str) -> impl Fn(u64, u64) + Sync {
+        stage: &'static str,
+    ) -> impl Fn(u64, u64) -> Result<(), Diagnostic> + Sync {
         let (start, last) = (Instant::now(), AtomicU64::new(0));
         move |done, total| {
             if self.listener.is_some() {
@@ -236,50 +236,18 @@ impl Simulator {
                     self.send(Event::Progress { stage, done, total });
                 }
             }
+            match &self.is_cancelled {
+                Some(Callback(is_cancelled)) if is_cancelled(()) => {
+                    Err(diagnostic!(Cancelled, "it was cancelled while {stage}"))
+                }
+                _ => Ok(()),
+            }
         }
     }
 
-    fn send(&self, event: Event) {
-        if let Some(Listener(listener)) = &self.listener {
+    pub(crate) fn send(&self, event: Event) {
+        if let Some(Callback(listener)) = &self.listener {
             listener(event);
         }
-    }
-}
-
-fn slowest_replica(
-    schedule: &Schedule,
-    mut decisions: Vec<Vec<u64>>,
-) -> Result<Timing, Diagnostic> {
-    decisions.sort_unstable();
-    decisions.dedup();
-    let timings = decisions.iter().map(|decisions| schedule.timing(Decisions::Recorded(decisions)));
-    let timings = timings.collect::<Result<Vec<_>, _>>()?;
-    Ok(timings
-        .into_iter()
-        .max_by_key(|timing| timing.total)
-        .expect("there is at least one replica"))
-}
-
-fn conclude(
-    schedule: &Schedule,
-    inspection: &Inspection,
-    diagnostics: Diagnostics,
-    timing: Option<Timing>,
-    outputs: Vec<OutputValues>,
-    host_seconds: HostSeconds,
-) -> Result<Report, Failure> {
-    let (machine, memory) = (schedule.graph().machine().clone(), schedule.memory().clone());
-    let profile = timing.as_ref().and_then(|timing| inspection.profile(schedule, timing));
-    match timing {
-        Some(timing) if !diagnostics.has_errors() => Ok(Report {
-            machine,
-            timing,
-            memory,
-            outputs,
-            warnings: diagnostics,
-            host_seconds,
-            profile,
-        }),
-        timing => Err(Failure { diagnostics, timing, memory: Some(memory), profile }),
     }
 }

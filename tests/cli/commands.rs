@@ -23,11 +23,14 @@ fn the_json_result_has_its_fixed_shape_and_adds_up() {
     let result = sandbox.json("run g.toml");
     assert_eq!(
         keys(&result),
-        "cycles diagnostics machine memory outputs seconds steps tile_mean version"
+        "basis cycles diagnostics machine memory outputs seconds steps tile_mean version"
     );
-    assert_eq!(keys(&result["memory"]), "fits max_tile max_tile_bytes total_bytes");
-    assert_eq!(keys(step(&result, "compute")), "codelets cycles kind name runs tiles");
-    assert_eq!(keys(step(&result, "exchange")), "bytes cycles kind name runs tiles");
+    assert_eq!(
+        keys(&result["memory"]),
+        "fits max_tile max_tile_bytes max_tile_live_bytes total_bytes"
+    );
+    assert_eq!(keys(step(&result, "compute")), "basis codelets cycles kind name op runs tiles");
+    assert_eq!(keys(step(&result, "exchange")), "basis bytes cycles kind name op runs tiles");
     assert_eq!(result["outputs"], json!([{ "name": "y", "type": "f16", "shape": [4, 1000] }]));
     assert_eq!(step(&result, "exchange")["bytes"], 4 * 1000 * 4);
     let machine =
@@ -55,7 +58,8 @@ fn flags_add_to_the_result() {
     let result =
         Sandbox::with_graph(GRAPH).json("run g.toml --per-tile --timings --set tiles_per_ipu=6");
     assert_eq!(keys(&result["timings"]), "build load replay");
-    assert_eq!(result["memory"]["by_tile"][0], result["memory"]["max_tile_bytes"]);
+    let fullest = result["memory"]["max_tile"].as_u64().unwrap() as usize;
+    assert_eq!(result["memory"]["by_tile"][fullest], result["memory"]["max_tile_bytes"]);
     assert!(result["memory"]["by_category"].is_object());
     for step in result["steps"].as_array().unwrap() {
         assert!(
@@ -93,13 +97,13 @@ fn advice_on_memory_follows_what_fills_the_tile() {
         program = [{ op = 'matmul', in = ['a', 'a'], out = 'y' }]";
     for ipus in [1, 4] {
         let help = help(product, &format!("--set ipus={ipus} --set bytes_per_tile=100000"));
-        assert!(help.contains("less available memory"), "{help}");
+        assert!(help.contains("smaller batch"), "{help}");
     }
     let vertices = "tensors.x = { type = 'f32', shape = [4], map.tile = 0, init = 1 }
         compute_sets.s = [{ codelet = 'Stub', each.v = 5000, tile = 0, fields.in = 'x', cycles = 1 }]
         program = [{ op = 'execute', compute_set = 's' }]";
     let help = help(vertices, "--set bytes_per_tile=20000");
-    assert!(help.contains("more available memory"), "{help}");
+    assert!(help.contains("share steps with `repeat`"), "{help}");
 }
 
 #[test]

@@ -69,6 +69,29 @@ fn snapshots_and_results_open_whole() {
     );
 }
 
+#[test]
+fn sweeps_resume_and_keep_their_rows() {
+    let sandbox = Sandbox::new();
+    sandbox.copy_in("tests/compatibility/v1_sweeps", ".");
+    for command in sandbox.read("commands.txt").lines() {
+        let table = command.rsplit(' ').next().unwrap();
+        let stored = sandbox.read(table).replace("\r\n", "\n");
+        sandbox.fail(&format!("{command} --set runtime_bytes=8"), 2, "bad-value");
+        let longer = command.replace("=2,4", "=2,4,6");
+        assert!(sandbox.succeed(&longer).contains("Another release made 2"), "{command}");
+        assert!(sandbox.read(table).starts_with(&stored), "{command}");
+        let again = sandbox.json(&longer);
+        assert_eq!([&again["estimated"], &again["from_other_releases"]], [0, 2], "{command}");
+    }
+    // A key that the first release lacked makes another machine, and so does another value.
+    let (machine, command) =
+        (sandbox.read("own.toml"), "sweep g.toml --vary workers=2,4 --csv own.csv");
+    for changed in [format!("{machine}memory_banks = 20"), machine.replace("126", "127")] {
+        sandbox.write("own.toml", changed);
+        sandbox.fail(command, 2, "bad-value");
+    }
+}
+
 fn assert_has_keys(now: &serde_json::Value, then: &serde_json::Value) {
     for (key, value) in then.as_object().into_iter().flatten() {
         assert_has_keys(now.get(key).unwrap_or_else(|| panic!("`{key}` has gone")), value);

@@ -7,8 +7,15 @@ use ipusim::Code;
 
 use crate::sandbox::{Sandbox, files_in, project};
 
-/// The codes that no graph of the built-in ops and codelets can cause.
-const UNREACHABLE: &[Code] = &[Code::SubwordRace, Code::CodeletFailed];
+/// The codes that no graph file of the built-in ops and codelets can cause.
+const UNREACHABLE: &[Code] = &[
+    Code::SubwordRace,
+    Code::PartialOutput,
+    Code::CodeletFailed,
+    Code::Cancelled,
+    Code::KeptInF16,
+    Code::SplitStatistics,
+];
 
 #[test]
 fn every_diagnostic_reads_as_it_did() {

@@ -15,10 +15,12 @@ pub fn graphs() -> Vec<String> {
             Vec::from_iter(["y", "gamma", "r1", "r2", "r3"].into_iter().filter(|x| names(x)));
         let used = tensors.iter().copied().filter(|line| names(line.split(' ').next().unwrap()));
         let tensors = Vec::from_iter(used).join("\n");
-        let is_shared = step.contains("all_reduce") || step.contains("norm_size");
+        let is_shared = ["'all_", "reduce_scatter", "norm_size"].iter().any(|x| step.contains(x));
         let replicas = if is_shared { "replicas = 2" } else { "" };
+        let far = "remote_buffers.far = { type = 'f16', shape = ['h', 'w'], rows = 'c', init = 2 }";
+        let far = if names("far") { far } else { "" };
         format!(
-            "version = 1\n{replicas}\noutputs = {outputs:?}\nprogram = [{{ {step} }}]\n\
+            "version = 1\n{replicas}\n{far}\noutputs = {outputs:?}\nprogram = [{{ {step} }}]\n\
              params = {{ n = 2, c = 5, h = 7, w = 9 }}\n[tensors]\n{tensors}"
         )
     };
@@ -53,6 +55,9 @@ fn no_op_is_left_out() {
         "repeat",
         "stream_out",
         "switch",
+        "sync",
+        "cycle_stamp",
+        "set_rounding",
         "while",
         "write_undef",
     ];

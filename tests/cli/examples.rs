@@ -65,3 +65,39 @@ fn the_network_learns() {
     assert!(mean(&losses[55..]) < 0.1 * losses[0], "{losses:?}");
     assert!(mean(&losses[45..]) < mean(&losses[5..20]), "{losses:?}");
 }
+
+#[test]
+fn the_hosts_vector_instructions_change_no_bit() {
+    let sandbox = sandbox();
+    sandbox.write(
+        "g.toml",
+        r#"
+        version = 1
+        outputs = ["y", "pooled", "sums", "soft"]
+        params.channels = 24
+        tensors.x = { type = "f32", shape = [2, "channels", 9, 11], init = { normal = [0, 3] } }
+        tensors.w = { type = "f32", shape = [17, "channels", 3, 3], init = { normal = [0, 1] } }
+        program = [
+            { op = "cast", in = "x", out = "a", type = "T" },
+            { op = "cast", in = "w", out = "b", type = "T" },
+            { op = "conv", in = ["a", "b"], out = "c", padding = [1, 1] },
+            { op = "map", in = ["c"], out = "y", expr = "gelu(_1) * tanh(_1) + exp(-abs(_1))" },
+            { op = "pool", in = "y", out = "pooled", kind = "average", kernel = [2, 2] },
+            { op = "reduce", in = "y", out = "sums", dims = [0, 2, 3] },
+            { op = "softmax", in = "y", out = "soft" },
+        ]"#,
+    );
+    for dtype in ["f32", "f16"] {
+        sandbox.write("typed.toml", sandbox.read("g.toml").replace("\"T\"", &format!("{dtype:?}")));
+        let [fast, plain] = [None, Some(("IPUSIM_PLAIN_KERNELS", "1"))].map(|setting| {
+            let mut command = sandbox.command(crate::sandbox::BINARY);
+            command
+                .envs(setting)
+                .args("run typed.toml --set tiles_per_ipu=4 --out o.npz".split(' '));
+            let ran = crate::sandbox::Ran::from(command.output().unwrap());
+            assert_eq!(ran.status, 0, "{ran:?}");
+            ["y", "pooled", "sums", "soft"].map(|name| sandbox.saved("o.npz").values(name))
+        });
+        assert!(fast == plain, "{dtype}");
+    }
+}

@@ -398,3 +398,26 @@ fn what_is_never_run_costs_nothing() {
         .map(|x| Sandbox::with_graph(&format!("{used}{x}")).json("run g.toml --per-tile"));
     assert_eq!(with, without);
 }
+
+#[test]
+fn a_scope_names_a_chip_chips_or_tiles_and_passes_to_a_body() {
+    let graph = |scope: &str| {
+        let step = "{ op = 'map', in = 'x', out = 'y', expr = '_1 + 1' }";
+        Sandbox::with_graph(&format!(
+            "outputs = ['y']\ntensors.x = {{ type = 'f32', shape = [4096], init = 2 }}
+            program = [{{ op = 'repeat', times = 2, scope = {scope}, body = [{step}] }}]"
+        ))
+    };
+    let flags = "g.toml --machine pod4 --set tiles_per_ipu=4";
+    for (scope, tiles) in
+        [("{ ipu = 2 }", 8..12), ("{ ipus = [1, 'ipus'] }", 4..16), ("{ tiles = [3, 5] }", 3..5)]
+    {
+        let result = graph(scope).json(&format!("run {flags} --per-tile"));
+        let loads = result["steps"][1]["cycles_by_tile"].as_array().unwrap();
+        assert!((0..16).filter(|&tile| loads[tile] != 0).eq(tiles), "{scope}");
+    }
+    for scope in ["{ ipu = 4 }", "{ ipus = [2, 2] }", "{ tiles = [0, 17] }"] {
+        let result = graph(scope).fail(&format!("check {flags}"), 2, "bad-value");
+        assert_eq!(result["diagnostics"][0]["line"], 4, "{scope}");
+    }
+}

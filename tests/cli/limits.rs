@@ -27,7 +27,8 @@ pub const EXTREMES: &[&str] = &[
 /// Each op's own tests hold the default machine's values to a reference.
 #[test]
 fn no_machine_key_changes_values_by_more_than_rounding() {
-    for graph in every_op::graphs() {
+    // Random values follow the workers that draw them.
+    for graph in every_op::graphs().into_iter().filter(|graph| !graph.contains("'random'")) {
         let values = |settings: &str| {
             let report = every_op::run(&graph, &format!("c=17 {settings}"));
             let report = report.unwrap_or_else(|error| panic!("{error}\n{settings}\n{graph}"));
@@ -52,7 +53,7 @@ const LARGEST_MACHINE: &str = "--set ipus=1024 --set tiles_per_ipu=65536";
 
 #[test]
 fn too_many_pieces_are_refused_with_their_place() {
-    let tensor = "tensors.x = { type = 'u8', shape = ['1024 * 1024', '1024 * 1024'] }";
+    let tensor = "tensors.x = { type = 'f32', shape = ['1024 * 1024', '1024 * 1024'] }";
     let step = "program = [{ op = 'repeat', times = 2, body = [\n{ op = 'fill', value = 1, out = 'x' }] }]";
     let mapped = tensor.replace(" }", ", map = 'linear' }");
     let (used, unused) = (format!("{tensor}\n{step}"), format!("{tensor}\nprograms.unused = []"));

@@ -161,7 +161,7 @@ fn diff_reads_results_and_snapshots_alike() {
     sandbox.write("a.json", sandbox.succeed("run g.toml --json"));
     sandbox.write(
         "b.json",
-        sandbox.succeed("estimate g.toml --json --param cost=150 --set sync_cycles=170"),
+        sandbox.succeed("estimate g.toml --json --param cost=150 --set sync_cycles=134"),
     );
     assert_eq!(sandbox.json("diff g.toml.snap a.json")["changes"], json!([]));
     let result = sandbox.json("diff a.json b.json");
@@ -173,7 +173,9 @@ fn diff_reads_results_and_snapshots_alike() {
         json!(Vec::from_iter(moved)),
         json!([["total", 304], ["compute", 300], ["sync", 4]])
     );
-    assert_eq!(result["settings"], json!(["+ set sync_cycles = 170"]));
+    assert_eq!(result["settings"], json!(["+ set sync_cycles = 134"]));
+    let status = |percent| sandbox.run(&format!("diff a.json b.json --tolerance {percent}")).status;
+    assert_eq!([1, 100].map(status), [1, 0]);
 
     sandbox.write("check.json", sandbox.succeed("check g.toml --json"));
     sandbox.fail("diff a.json check.json", 2, "bad-value");
@@ -194,4 +196,94 @@ fn the_schema_and_the_completions_know_every_op_and_command() {
         let script = sandbox.succeed(&format!("completions {shell}"));
         assert!(script.contains("sweep") && script.contains("trace-tiles"));
     }
+}
+
+#[test]
+fn every_view_says_what_the_cycles_rest_on() {
+    let sandbox = Sandbox::with_graph(
+        r#"compute_sets.guess = [{ codelet = "Stub", tile = 0, cycles = 300 }]
+        program = [{ op = "execute", compute_set = "guess" }]"#,
+    );
+    let run = |command: &str| sandbox.run(&format!("{command} --set run_start_cycles=600")).stdout;
+    let result: serde_json::Value = serde_json::from_str(&run("estimate g.toml --json")).unwrap();
+    let wanted =
+        serde_json::json!({ "silicon": 0, "model": 600, "derived": 0, "counted": 0, "user": 1800 });
+    assert_eq!(result["basis"], wanted);
+    assert_eq!(result["steps"][1]["basis"], "user");
+    let headline = "75.0% of the cycles are checked against nothing";
+    assert!(run("estimate g.toml --report p.html").contains(headline));
+    assert!(sandbox.read("p.html").contains(headline));
+    assert!(run("explain g.toml guess").contains("Basis: user"));
+}
+
+/// The figures of the summary's row that ends in `name`.
+fn row(summary: &str, name: &str) -> Vec<u64> {
+    let line = summary.lines().find(|line| line.ends_with(&format!("  {name}"))).expect(summary);
+    line.split_whitespace().filter_map(|word| word.replace(',', "").parse().ok()).collect()
+}
+
+#[test]
+fn the_summary_has_each_loop_with_its_rounds_and_the_cost_of_one() {
+    // A copy to another tile syncs, and with none no round does.
+    for map in ["like = 'x'", "tile = 1"] {
+        let sandbox = Sandbox::with_graph(&format!(
+            "params = {{ outer = 7, inner = 100 }}
+            tensors.x = {{ type = 'f32', shape = [64], init = 1, map.tile = 0 }}
+            tensors.y = {{ type = 'f32', shape = [64], map = {{ {map} }} }}
+            program = [{{ op = 'repeat', name = 'outer', times = 'outer', body = [
+                {{ op = 'map', in = 'x', out = 'x', expr = '_1 + 1' }},
+                {{ op = 'repeat', name = 'inner', times = 'inner', body = [{{ op = 'copy', in = 'x', out = 'y' }}] }},
+            ] }}]"
+        ));
+        let total = |more: &str| {
+            sandbox.json(&format!("estimate g.toml {more}"))["cycles"]["total"].as_u64().unwrap()
+        };
+        let (summary, all) = (sandbox.succeed("estimate g.toml"), total(""));
+        let [outer, inner] =
+            [all - total("--param outer=6"), (all - total("--param inner=99")) / 7];
+        assert_eq!(row(&summary, "outer"), [7 * outer, 7, outer], "{summary}");
+        assert_eq!(row(&summary, "inner"), [700 * inner, 700, inner], "{summary}");
+    }
+}
+
+#[test]
+fn the_summary_adds_up_ops_and_steps_that_are_alike() {
+    let layers = (0..12).map(|layer| {
+        format!(
+            "{{ op = 'matmul', in = ['a', 'b'], out = 'y{layer}' }},
+            {{ op = 'copy', name = 'turn{layer}', in = 'y{layer}.transpose(1, 0)', out = 'turned' }},"
+        )
+    });
+    let sandbox = Sandbox::with_graph(&format!(
+        "tensors.a = {{ type = 'f32', shape = [256, 1024], map = 'linear' }}
+        tensors.b = {{ type = 'f32', shape = [1024, 256], map = 'linear' }}
+        tensors.turned = {{ type = 'f32', shape = [256, 256], map = 'linear' }}
+        program = [{}]",
+        String::from_iter(layers)
+    ));
+    let command = "estimate g.toml --set tiles_per_ipu=64";
+    let (summary, result) = (sandbox.succeed(command), sandbox.json(command));
+    for (op, prefix) in [("matmul", "matmul(y"), ("copy", "turn")] {
+        let steps = result["steps"].as_array().unwrap().iter();
+        let own = Vec::from_iter(steps.filter(|x| x["name"].as_str().unwrap().starts_with(prefix)));
+        assert!(own.iter().all(|step| step["op"] == op));
+        let cycles = own.iter().map(|step| step["cycles"].as_u64().unwrap()).sum::<u64>();
+        assert_eq!(row(&summary, op), [cycles, 12], "{summary}");
+    }
+    let costliest = summary.split("\n\n").find(|part| part.starts_with("Costliest")).unwrap();
+    let products = costliest.lines().filter(|x| x.contains("compute") && x.contains("/convolve "));
+    let [product] = Vec::from_iter(products)[..] else { panic!("{costliest}") };
+    assert!(product.ends_with("/convolve and 11 like it"), "{costliest}");
+}
+
+#[test]
+fn only_what_has_initial_values_is_alive_at_the_start() {
+    let sandbox = Sandbox::with_graph(
+        "tensors.x = { type = 'f32', shape = [1000], init = 1, map.tile = 0 }
+        tensors.y = { type = 'f32', shape = [1000], map.tile = 1 }
+        program = [{ op = 'copy', in = 'x', out = 'y' }]",
+    );
+    let result = sandbox.json("estimate g.toml --per-tile");
+    let live = |step: usize| result["steps"][step]["live_bytes"].as_u64().unwrap();
+    assert!(live(0) + 4000 <= live(1), "{} and {}", live(0), live(1));
 }

@@ -26,7 +26,10 @@ fn check_editing(language: &str, tool: &str, source: &str, product: &str) {
     sandbox.fail(&format!("new codelet my_axpy --dir k --lang {language}"), 2, "io");
 
     // A tool that leaves a line for each time that it is run.
-    let real = std::env::var(tool).unwrap_or_else(|_| "c++".to_owned());
+    let real = std::env::var(tool).unwrap_or_else(|_| {
+        let has_clang = sandbox.command("clang++").arg("--version").output().is_ok();
+        if has_clang { "clang++" } else { "g++" }.to_owned()
+    });
     sandbox.write("tool", format!("#!/bin/sh\necho >> \"$0.log\"\nexec \"{real}\" \"$@\"\n"));
     assert!(sandbox.command("chmod").args(["+x", "tool"]).status().unwrap().success());
     let run = |expected: [i32; 3]| {
@@ -157,4 +160,23 @@ fn a_wrong_path_is_named() {
     }
     sandbox.succeed("codelets --codelets own/faulty.cpp --codelets ./own/faulty.cpp");
     sandbox.fail("run g.toml --codelets own --codelet-timeout 0", 2, "bad-value");
+}
+
+#[test]
+fn the_manuals_example_is_a_built_in_codelet_that_users_can_load() {
+    let [source, manual] = ["codelets/src/inverse_std_deviation.rs", "docs/codelets.md"]
+        .map(|path| std::fs::read_to_string(crate::sandbox::project(path)).unwrap());
+    let shown = &source[source.find("use ipusim").unwrap()..source.find("\n#[cfg(test)]").unwrap()];
+    assert_has(&manual, &format!("\n{shown}```"));
+
+    let sandbox = Sandbox::new();
+    sandbox.write("shown.rs", shown);
+    sandbox.link("g.toml", "examples/by_hand.toml");
+    let (own, loaded) =
+        (sandbox.json("run g.toml"), sandbox.json("run g.toml --codelets shown.rs"));
+    assert_eq!(own["cycles"], loaded["cycles"]);
+    assert_eq!(own["memory"], loaded["memory"]);
+    assert!(own["basis"]["user"] == 0 && loaded["basis"]["user"] != 0);
+    let values = |flags| sandbox.outputs(flags).values("inv_std");
+    assert_eq!(values(""), values("--codelets shown.rs"));
 }

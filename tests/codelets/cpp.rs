@@ -157,3 +157,58 @@ fn what_a_tile_cannot_have_is_refused() {
     let result = sandbox.fail(&format!("check g.toml {OWN}"), 2, "bad-shape");
     assert_has(message(&result), "`rows` has 2048 elements, and a SHORT_SPAN holds 2047");
 }
+
+#[test]
+fn each_of_poplars_headers_compiles_by_itself() {
+    const IN_POPLAR: &str = "Alignment FieldTypes HalfFloat IeeeHalf InOutTypes Loops Quarter \
+        QuarterFloat StackSizeDefs TileConstants VectorLayout VectorListTypes VectorTypes Vertex";
+    const OTHERS: &str = "poplar/AvailableVTypes.h StackSizeDefs.hpp arch/gc_tile_defines.h print.h \
+        ipudef.h ipu_builtins.h ipu_intrinsics ipu_memory_intrinsics ipu_vector_math";
+    let headers = IN_POPLAR.split_whitespace().map(|name| format!("poplar/{name}.hpp"));
+    let headers = Vec::from_iter(headers.chain(OTHERS.split_whitespace().map(str::to_owned)));
+    let compiler = std::env::var("CXX").unwrap_or_else(|_| "c++".to_owned());
+    let mut alone = std::process::Command::new(compiler);
+    alone.args(["-std=gnu++17", "-fsyntax-only", "-w", "-DIPUSIM_WORKERS=6", "-I."]);
+    assert!(
+        alone
+            .args(headers.iter().flat_map(|name| ["-xc++", name]))
+            .current_dir(project("crates/plugin/include"))
+            .status()
+            .unwrap()
+            .success()
+    );
+
+    let y = r#"y = { type = "f32", shape = [] }"#;
+    let sandbox = one_vertex(r#"["y"]"#, y, "Seven", r#"y = "y", one = 1"#);
+    let includes = String::from_iter(headers.iter().map(|name| format!("#include <{name}>\n")));
+    let class = r#"
+        DEF_STACK_USAGE(256, "__runCodelet_Seven");
+        DEF_FUNC_CALL_PTRS("__runCodelet_Seven", "first,second");
+        struct Seven : poplar::Vertex {
+          poplar::Output<float> y;
+          const float one;
+          void compute() { *y = CTXT_WORKERS + one * sizeof(quarter); }
+        };"#;
+    sandbox.write("all.cpp", includes + class);
+    assert_eq!(sandbox.outputs("--codelets all.cpp").values("y"), [7.0]);
+}
+
+#[test]
+fn placement_follows_the_specialisation_that_is_used() {
+    let tops = ["false, false", "true, false", "false, true"].map(|arguments| {
+        let sandbox = one_vertex(
+            r#"["y"]"#,
+            r#"x = { type = "f32", shape = [4], init = "iota" }
+            y = { type = "f32", shape = [4] }"#,
+            &format!("Placed<{arguments}>"),
+            r#"in = "x", out = "y""#,
+        );
+        let own = "--codelets own/placed.cpp";
+        assert_eq!(sandbox.outputs(own).values("y"), floats([0, 2, 4, 6]));
+        sandbox.json(&format!("estimate g.toml {own}"))["memory"]["max_tile_bytes"].clone()
+    });
+    assert_eq!(tops, [16_384 + 32, 2 * 16_384 + 16, 212_992 + 16]);
+    let described =
+        Sandbox::with_sources("").succeed("codelets Placed<true,true> --codelets own/placed.cpp");
+    assert_has(&described, "`out` lies in interleaved memory.\n  `in` and `out` lie in different");
+}

@@ -108,3 +108,60 @@ fn an_unwritten_element_matters_only_if_it_is_read() {
         .outputs("--codelets own/faulty.rs --param mode=1 --deny-warnings");
     assert_eq!(saved.values("y"), floats([0, 1, 2, 3, 4, 5, 6, 9, 8, 9, 10, 9]));
 }
+
+/// A crash, an endless loop, an end that the sentry cannot see, and then no mistake.
+const MODES: [(u32, &str); 4] =
+    [(3, "null pointer"), (5, "did not return"), (18, "ended with"), (0, "")];
+
+#[test]
+fn a_crash_fails_one_graph_of_a_test() {
+    let sandbox = Sandbox::with_sources("");
+    for (place, (mode, _)) in MODES.iter().enumerate() {
+        sandbox.write(&format!("graphs/{place}.toml"), format!("version = 1\n{}", running(*mode)));
+    }
+    let ran =
+        sandbox.run("test graphs --codelets own/faulty.cpp --codelet-timeout 1 --update --json");
+    let result: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+    let statuses = result["tests"].as_array().unwrap().iter().map(|test| &test["status"]);
+    assert_eq!(Vec::from_iter(statuses), ["failed", "failed", "failed", "written"]);
+    assert_eq!(ran.status, 1);
+    for (place, (_, reason)) in MODES[..3].iter().enumerate() {
+        assert_has(result["diagnostics"][place]["message"].as_str().unwrap(), reason);
+    }
+    assert_eq!(result["diagnostics"][1]["file"], "graphs/1.toml");
+    sandbox.succeed("test graphs/3.toml --codelets own/faulty.cpp");
+}
+
+#[test]
+fn a_crash_fails_one_point_of_a_sweep() {
+    let sandbox = Sandbox::with_sources(&running(0));
+    for threads in [1, 3] {
+        let result = sandbox.json(&format!(
+            "sweep g.toml --vary mode=3,5,18,0 --codelets own/faulty.cpp --codelet-timeout 1 --threads {threads}"
+        ));
+        for (point, (mode, reason)) in result["points"].as_array().unwrap().iter().zip(MODES) {
+            assert_has(point["error"].as_str().unwrap_or_default(), reason);
+            assert_eq!(point["cycles"].is_u64(), mode == 0, "{point}");
+        }
+    }
+}
+
+/// The graph with a condition that depends on values, so that its figures take a run.
+fn running(mode: u32) -> String {
+    let branch = r#""work" }, { op = "if", cond = "flag", then = [] }]
+        tensors.flag = { type = "bool", shape = [], init = true }"#;
+    GRAPH.replace("mode = 0", &format!("mode = {mode}")).replace(r#""work" }]"#, branch)
+}
+
+#[test]
+fn a_test_with_values_runs_its_codelets() {
+    let case = |mode| format!("[[tests]]\nname = 'm{mode}'\nparams.mode = {mode}\nexpect = {{}}\n");
+    let wrong = "[[tests]]\nname = 'wrong'\nexpect.y = -1\n";
+    let sandbox =
+        Sandbox::with_sources(&format!("{GRAPH}{}{}{}{wrong}", case(0), case(1), case(3)));
+    let ran = sandbox.run("test g.toml --codelets own/faulty.cpp --update --json");
+    let result: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+    let codes = result["diagnostics"].as_array().unwrap().iter().map(|error| &error["code"]);
+    assert_eq!(Vec::from_iter(codes), ["uninitialised-read", "codelet-failed", "values-differ"]);
+    assert_eq!((ran.status, &result["tests"][0]["status"]), (1, &"written".into()));
+}

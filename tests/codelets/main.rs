@@ -4,14 +4,20 @@
 //! the tests that need clang.
 
 mod building;
+mod builtins;
 mod counting;
 mod cpp;
+mod crates;
 mod examples;
+mod f8;
 mod faults;
 mod library;
+mod measured;
 #[allow(dead_code, reason = "it is shared with the tests of the command line")]
 #[path = "../cli/sandbox.rs"]
 mod sandbox;
+mod tile;
+mod workers;
 
 use sandbox::{Sandbox, project};
 use serde_json::Value;

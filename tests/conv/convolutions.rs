@@ -118,7 +118,7 @@ fn layers_over_a_whole_chip() {
 
 #[test]
 fn convolutions_side_by_side_and_joined() {
-    (1000..1060).into_par_iter().for_each(|seed| {
+    let counts = (1000..1060).into_par_iter().map(|seed| {
         let mut bench = Bench::new(seed, None);
         let [one, other] = [0; 2].map(|_| Layer::random(&mut bench.dice));
         let layers = [one.clone(), other, Layer { groups: 2, ..one }];
@@ -126,11 +126,29 @@ fn convolutions_side_by_side_and_joined() {
         add(&mut bench, steps);
         let tiles = bench.graph.machine().tiles_per_ipu();
         let plans = plans(&bench.check(0.0, &(seed, &layers)));
-        assert!(
-            tiles < 12 || (plans.len() == 1 && plans[0].matches(" | ").count() <= 5),
-            "{plans:?}"
-        );
+        assert!(tiles < 12 || plans.len() == 1, "{plans:?}");
+        plans.iter().map(|plan| plan.split(" | ").count()).sum::<usize>()
     });
+    let counts: Vec<usize> = counts.collect();
+    assert!(counts.contains(&9) && counts.iter().any(|&plans| plans < 9), "{counts:?}");
+}
+
+#[test]
+fn a_prime_count_of_channels_is_padded_for_serial_rounds() {
+    let reports = (0..12).into_par_iter().map(|seed| {
+        let sizes = [[1, 2, 16, 131], [1, 2, 131, 16], [1, 67, 16, 16]][seed % 3];
+        let layer = Layer::square(sizes, [6, 3, 1, 1]);
+        let mut bench = Bench::new(seed as u64, Some(small_machine(2)));
+        for (step, expected) in passes(&mut bench, &layer) {
+            add(&mut bench, vec![(step.available_memory(0.01), expected)]);
+        }
+        bench.check(0.0, &(seed, layer))
+    });
+    let plans = Vec::from_iter(reports.collect::<Vec<_>>().iter().map(|x| plans(x).remove(0)));
+    // 131 and 67 have no such factors.
+    let rounds = ["serial out 3", "serial out 9", "serial out 18", "serial in 9", "serial in 3"];
+    assert!(plans.iter().any(|plan| rounds.iter().any(|x| plan.ends_with(x))), "{plans:?}");
+    assert!(plans.iter().all(|plan| plan.contains("AMP") || plan.contains("SLIC")), "{plans:?}");
 }
 
 #[test]

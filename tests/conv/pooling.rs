@@ -1,5 +1,5 @@
-use ipusim::ops::{Op, Pool, PoolGrad, PoolKind};
-use ipusim::{DType, Machine};
+use ipusim::ops::{Op, Pool, PoolGrad, PoolKind, Ties};
+use ipusim::{DType, Graph, Machine, Map, Simulator};
 use rayon::prelude::*;
 
 use crate::bench::Bench;
@@ -10,7 +10,7 @@ use crate::support::rounded;
 fn reference(
     layer: &Layer,
     kind: PoolKind,
-    count_padding: bool,
+    (count_padding, ties): (bool, Ties),
     x: &[f64],
     dy: &[f64],
 ) -> [Vec<f64>; 2] {
@@ -38,6 +38,7 @@ fn reference(
         window
             .into_iter()
             .filter(|&at| !is_max || x[at] == y[output])
+            .take(if is_max && ties == Ties::First { 1 } else { usize::MAX })
             .for_each(|at| dx[at] += dy / divisor);
     }
     [y, dx]
@@ -55,9 +56,10 @@ fn pooling_and_its_gradient_are_the_definition() {
         let layer = Layer { groups, inputs: 1, outputs: 1, field, input_dilation, ..layer };
         let kind = bench.dice.pick(&[PoolKind::Max, PoolKind::Average, PoolKind::Sum]);
         let count_padding = bench.dice.one_in(2);
+        let ties = [Ties::All, Ties::First][seed as usize % 2];
         let [x, dy] = [("x", layer.x_shape()), ("dy", layer.y_shape())]
             .map(|(name, shape)| bench.operand(name, &shape));
-        let expected = reference(&layer, kind, count_padding, &x.values, &dy.values);
+        let expected = reference(&layer, kind, (count_padding, ties), &x.values, &dy.values);
 
         let Layer { kernel, stride, dilation, lower, upper, .. } = layer.clone();
         let pool = Pool::new(&x.tensor, kind, kernel.clone())
@@ -71,6 +73,7 @@ fn pooling_and_its_gradient_are_the_definition() {
         let mut grad =
             PoolGrad::new([dy.tensor, x.tensor.clone(), y.clone()], kind, kernel).stride(stride);
         grad = grad
+            .ties(ties)
             .dilation(dilation)
             .padding_lower(lower)
             .padding_upper(upper)
@@ -89,4 +92,66 @@ fn pooling_and_its_gradient_are_the_definition() {
         };
         bench.check(tolerance, &(seed, kind, layer));
     });
+}
+
+#[test]
+fn the_first_maximum_is_found_among_more_places_than_f16_can_count() {
+    let mut bench = Bench::new(0, Some(crate::support::small_machine(4)));
+    bench.dtype = DType::F16;
+    let only_at = |places: &[usize]| Vec::from_iter((0..2100).map(|x| places.contains(&x).into()));
+    let x = bench.operand_of("x", &[1, 1, 2100], only_at(&[2049, 2051])).tensor;
+    let [dy, y] = ["dy", "y"].map(|name| bench.operand_of(name, &[1, 1, 1], vec![1.0]).tensor);
+    let grad = PoolGrad::new([dy, x, y], PoolKind::Max, [2100]).ties(Ties::First);
+    let dx = grad.add_to(&mut bench.graph).unwrap();
+    bench.expect(&dx, only_at(&[2049]));
+    bench.check(0.0, &"a long window");
+}
+
+/// The cycles of a 3 × 3 pooling of `channels`, which are unmapped or else stored in padded groups.
+fn cycles(channels: u64, group: Option<u64>) -> f64 {
+    let mut graph = Graph::new(Machine::default());
+    let x = match group {
+        None => graph.tensor("x", DType::F16, &[4, channels, 56, 56]).unwrap(),
+        Some(group) => {
+            let groups = channels.div_ceil(group);
+            let stored = graph.tensor("x", DType::F16, &[groups, 4, 56, 56, group]).unwrap();
+            graph.map(&stored, Map::LINEAR).unwrap();
+            let x = stored.transpose(&[1, 0, 4, 2, 3]).unwrap();
+            x.reshape(&[4, groups * group, 56, 56]).unwrap().slice(1, ..channels).unwrap()
+        }
+    };
+    Pool::new(x, PoolKind::Max, [3, 3]).stride([2, 2]).add_to(&mut graph).unwrap();
+    Simulator::new().estimate(graph).unwrap().timing.total.0 as f64
+}
+
+#[test]
+fn a_few_more_channels_cost_a_little_more() {
+    for (group, most) in [(None, 1.15), (Some(16), 1.4), (Some(8), 1.6), (Some(1), 1.4)] {
+        let round = cycles(64, group);
+        for channels in [63, 65, 66] {
+            let ratio = cycles(channels, group) / round;
+            assert!(ratio < most, "{channels} channels in groups of {group:?}: {ratio}");
+        }
+    }
+}
+
+#[test]
+fn a_window_that_is_the_whole_field_is_a_reduction() {
+    for (seed, kind) in
+        (0..12).zip([PoolKind::Max, PoolKind::Average, PoolKind::Sum].iter().cycle())
+    {
+        let mut bench = Bench::new(seed, None);
+        let x = bench.operand("x", &[2, 5, 7, 9]);
+        let y = Pool::new(&x.tensor, *kind, [7, 9]).add_to(&mut bench.graph).unwrap();
+        assert_eq!(y.shape(), [2, 5, 1, 1]);
+        let planes = x.values.chunks(63).map(|plane| match kind {
+            PoolKind::Max => plane.iter().copied().fold(f64::MIN, f64::max),
+            PoolKind::Average => plane.iter().sum::<f64>() / 63.0,
+            _ => plane.iter().sum(),
+        });
+        bench.expect(&y, planes.collect());
+        let report = bench.check(1e-3, &seed);
+        let mut codelets = report.timing.steps.iter().flat_map(|step| step.codelets.keys());
+        assert!(codelets.all(|name| !name.starts_with("Pool")));
+    }
 }

@@ -6,14 +6,19 @@
 //! 1. whatever is read is found at its address, so no live byte was overwritten, and no address is
 //!    above what the memory figures report for its tile;
 //! 2. a vertex finds everything in its own tile's memory, and bytes change tile only in a step
-//!    that is charged an exchange on both tiles.
+//!    that is charged an exchange on both tiles;
+//! 3. each field lies in the region, and apart from the fields, that its codelet asks for.
 
 use std::collections::HashMap;
 
 use ipusim::{Bytes, Graph, Tensor, TileId};
-use ipusim_graph::{ComputeSet, EdgeSource};
+use ipusim_graph::internal::*;
+use ipusim_graph::{ComputeSet, EdgeSource, VertexId};
 use ipusim_region::{Piece, TensorId};
-use ipusim_schedule::{Block, CopyCodelet, Movement, Node, Options, Place, Schedule, SiteId, Task};
+use ipusim_schedule::{
+    Body, CopyCodelet, Movement, Node, Options, Place, ProgramId, Purpose, Schedule, SiteId, Task,
+    Work,
+};
 
 use crate::support::elements;
 
@@ -25,6 +30,7 @@ type Checked<T = ()> = Result<T, String>;
 
 struct Checker<'a> {
     schedule: &'a Schedule,
+    reported: Vec<Bytes>,
     homes: HashMap<Element, (TileId, u64)>,
     /// The inverse of `homes`.
     owners: HashMap<(usize, TileId, u64), usize>,
@@ -36,15 +42,18 @@ struct Checker<'a> {
 /// Branches and loops go as they are expected to.
 pub fn verify(graph: Graph) -> Checked {
     let copy = CopyCodelet {
+        basis: ipusim::Basis::Silicon,
         name: "Copy",
         code_bytes: Bytes(8),
         worker_cycles: |runs, bytes, _| 9 + runs * bytes,
     };
-    let options = Options { for_replay: true, per_tile: true, copy, progress: &|_, _| {} };
+    let options =
+        Options { purpose: Purpose::OneRun, is_lenient: false, copy, progress: &|_, _| Ok(()) };
     let schedule = Schedule::new(graph, options).map_err(|errors| errors.to_string())?;
     let graph = schedule.graph();
     let mut checker = Checker {
         schedule: &schedule,
+        reported: schedule.memory_by_tile().unwrap().by_tile.unwrap(),
         homes: HashMap::new(),
         owners: HashMap::new(),
         versions: HashMap::new(),
@@ -64,14 +73,18 @@ pub fn verify(graph: Graph) -> Checked {
             }
         }
     }
-    checker.block(schedule.tree().main())
+    checker.block(schedule.tree().program(ProgramId::MAIN))
 }
 
 impl Checker<'_> {
-    fn block(&mut self, block: &Block) -> Checked {
+    fn block(&mut self, block: &Body) -> Checked {
         block.nodes.iter().try_for_each(|node| match node {
             Node::Site(site) => self.site(*site),
             Node::Repeat { times, body } => (0..*times).try_for_each(|_| self.block(body)),
+            Node::Staggered { rounds, parts, .. } => (0..*rounds).try_for_each(|round| {
+                let mut running = parts.iter().filter(|(own, _)| own.contains(&round));
+                running.try_for_each(|(_, part)| self.block(part))
+            }),
             Node::While { test, body, expect, .. } => {
                 (0..expect.unwrap())
                     .try_for_each(|_| self.site(*test).and_then(|()| self.block(body)))?;
@@ -96,10 +109,27 @@ impl Checker<'_> {
                 self.versions.extend(elements(to).into_iter().zip(versions));
                 self.expect_at_home(elements(to))
             }
-            Task::StreamIn(_, to) => elements(to)
+            Task::Handover(pairs) => {
+                let [from, to] =
+                    [0, 1].map(|end| Vec::from_iter(pairs.iter().flat_map(|x| elements(&x[end]))));
+                self.expect_at_home(from.clone())?;
+                let versions = Vec::from_iter(from.iter().map(|element| self.versions[element]));
+                self.perform(site, &work.before)?;
+                self.versions.extend(to.iter().copied().zip(versions));
+                self.expect_at_home(to)
+            }
+            Task::StreamIn(_, to) | Task::Reserve(to) => elements(to)
                 .into_iter()
                 .try_for_each(|element| self.home(element).map(|at| self.write(element, at))),
-            Task::WriteUndef(_) => Ok(()),
+            Task::Remote(copy) => {
+                self.expect_at_home(copy.rows.tensor().map(elements).unwrap_or_default())?;
+                if !copy.is_load {
+                    return self.expect_at_home(elements(&copy.tensor));
+                }
+                let mut loaded = elements(&copy.tensor).into_iter();
+                loaded.try_for_each(|element| self.home(element).map(|at| self.write(element, at)))
+            }
+            Task::WriteUndef(_) | Task::Directive(_) => Ok(()),
             Task::StreamOut(view, _)
             | Task::Print(view)
             | Task::Test(view)
@@ -113,6 +143,7 @@ impl Checker<'_> {
         let mut writes = Vec::new();
         for &vertex in &work.vertices {
             let tile = set.vertices()[vertex.0 as usize].tile;
+            self.check_placement(set, vertex, work)?;
             for (field, edge) in set.connections(vertex) {
                 let operand = work.operands[edge];
                 for (place, element) in self.edge_elements(set, edge) {
@@ -135,6 +166,39 @@ impl Checker<'_> {
         writes.iter().for_each(|&(element, address)| self.write(element, address));
         self.perform(site, &work.after)?;
         self.expect_at_home(writes.into_iter().map(|(element, _)| element).collect())
+    }
+
+    fn check_placement(&self, set: &ComputeSet, vertex: VertexId, work: &Work) -> Checked {
+        let (machine, signature) =
+            (self.schedule.graph().machine(), set.codelet_of(vertex).signature());
+        let bank =
+            machine.bytes_per_tile().0.div_ceil(machine.memory_banks().into()).next_multiple_of(16);
+        let plain = u64::from(machine.plain_memory_banks());
+        let element =
+            |at: u64| if at / bank < plain { at / bank } else { plain + (at / bank - plain) / 2 };
+        let mut elements = HashMap::<&str, Vec<u64>>::new();
+        for (field, edge) in set.connections(vertex) {
+            let (operand, extent) = (work.operands[edge], set.edges()[edge].extent());
+            let Some(last) = (extent.len * extent.dtype.size()).checked_sub(1) else { continue };
+            let place =
+                Place { buffer: operand.buffer, tile: set.vertices()[vertex.0 as usize].tile };
+            let (_, start) = self.address(place, operand.offset.0, last + 1)?;
+            if element(start) < if field.is_interleaved { plain } else { 1 } {
+                return Err(format!(
+                    "`{}` of {vertex:?} is in code, or not interleaved",
+                    field.name
+                ));
+            }
+            elements.entry(&field.name).or_default().extend(element(start)..=element(start + last));
+        }
+        for pair in &signature.apart {
+            let [one, other] =
+                pair.map(|id| elements.get(&*signature.fields[usize::from(id.0)].name));
+            if one.zip(other).is_some_and(|(one, other)| one.iter().any(|x| other.contains(x))) {
+                return Err(format!("{pair:?} of {vertex:?} share a memory element"));
+            }
+        }
+        Ok(())
     }
 
     fn edge_elements(&self, set: &ComputeSet, edge: usize) -> Vec<(u64, Element)> {
@@ -217,7 +281,7 @@ impl Checker<'_> {
             .allocation()
             .block(place)
             .ok_or_else(|| format!("{place:?} has no address"))?;
-        let reported = self.schedule.memory().by_tile.as_ref().unwrap()[place.tile.index()];
+        let reported = self.reported[place.tile.index()];
         if block.start.0 + offset + len > block.end.min(reported).0 {
             return Err(format!(
                 "{place:?} is used past its end, or past its tile's reported {reported} bytes"

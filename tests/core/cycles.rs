@@ -6,7 +6,7 @@ use ipusim::{
 };
 use ipusim_codelets::stub::Stub;
 
-use crate::support::{iota, small_machine};
+use crate::support::iota;
 
 fn timing(graph: Graph) -> Timing {
     let timing = Simulator::new().per_tile(true).estimate(graph).unwrap().timing;
@@ -16,7 +16,7 @@ fn timing(graph: Graph) -> Timing {
 
 /// One vertex of so many worker cycles on each of some tiles.
 fn busy(graph: &mut Graph, loads: &[(u32, u64)]) {
-    let (mut set, stub) = (graph.new_compute_set("busy"), CodeletRef::new(Stub));
+    let (mut set, stub) = (graph.new_compute_set("busy"), CodeletRef::new(Stub::new()));
     loads.iter().for_each(|&(tile, cycles)| {
         _ = set.vertex(&stub, TileId(tile)).cycles(cycles).add().unwrap()
     });
@@ -29,15 +29,63 @@ fn on_tile(graph: &mut Graph, tile: u32, dtype: DType, len: u64) -> Tensor {
 
 /// Vertices on `tiles` that each read `input`.
 fn read_on(graph: &mut Graph, input: &Tensor, tiles: impl IntoIterator<Item = u32>) {
-    let (mut set, stub) = (graph.new_compute_set("read"), CodeletRef::new(Stub));
+    let (mut set, stub) = (graph.new_compute_set("read"), CodeletRef::new(Stub::new()));
     tiles.into_iter().for_each(|tile| {
         _ = set.vertex(&stub, TileId(tile)).connect("in", input).cycles(1).add().unwrap()
     });
     graph.execute(set).unwrap();
 }
 
+/// A machine on which every tile is as near as any other.
+fn small_machine(tiles: u32) -> Machine {
+    let machine = crate::support::small_machine(tiles).with("exchange_island_cycles", 0).unwrap();
+    machine.with("exchange_column_cycles", 0).unwrap()
+}
+
 fn flowing(timing: &Timing) -> u64 {
     timing.cycles.exchange.0 - Machine::default().exchange_latency_cycles().0
+}
+
+/// The sync and the exchange of one word from tile 0 of a GC2.
+fn word_to(tiles: impl IntoIterator<Item = u32>) -> [u64; 2] {
+    let mut graph = Graph::new(Machine::named("gc2").unwrap());
+    let x = on_tile(&mut graph, 0, DType::F32, 1);
+    read_on(&mut graph, &x, tiles);
+    let steps = timing(graph).steps;
+    [steps[1].cycles.0, steps[2].cycles.0]
+}
+
+#[test]
+fn syncs_and_words_take_longer_the_farther_they_go() {
+    // The next tile; two islands up; two columns across; and the far corner, 15 across and 18 up.
+    let exchanges = [1, 8, 152, 1215].map(|tile| word_to([tile])[1]);
+    assert_eq!(exchanges, [60, 60 + 2 * 2, 60 + 2 * 4, 60 + 15 * 4 + 18 * 2]);
+    let syncs = [1, 608, 1215].map(|tile| word_to([tile])[0]);
+    assert_eq!(syncs, [64, 64 + (166 - 64) / 3, 166]);
+
+    // Jia et al. measured these broadcasts.
+    for (tiles, measured) in [(1..17, 150.0), (1..1216, 310.0)] {
+        let ours: u64 = word_to(tiles).iter().sum();
+        assert!((ours as f64 / measured - 1.0).abs() < 0.1, "{ours} against {measured}");
+    }
+}
+
+#[test]
+fn a_tile_copies_its_own_data_by_the_run_and_the_vector() {
+    let copying = |columns: u64| {
+        let mut graph = Graph::new(small_machine(2));
+        let x = iota(&mut graph, "x", DType::F32, &[282, 100], Map::Tile(TileId(0)));
+        let far = on_tile(&mut graph, 1, DType::F32, 2);
+        let both = [x.slice(1, ..columns).unwrap().flatten().unwrap(), far];
+        read_on(&mut graph, &Tensor::concat(&both, 0).unwrap(), [0]);
+        let steps = timing(graph).steps;
+        assert_eq!(steps[2].bytes.unwrap().0, 8);
+        steps.iter().find(|step| step.name == "read/copy_in").unwrap().cycles.0 as f64
+    };
+    // lbm-graphcore measured 6 × 47 runs, of about 80 and 160 bytes.
+    for (ours, measured) in [(copying(20), 5741.0), (copying(40), 8279.0)] {
+        assert!((ours / measured - 1.0).abs() < 0.05, "{ours} against {measured}");
+    }
 }
 
 #[test]
@@ -136,7 +184,7 @@ fn writers_of_one_store_unit_take_turns() {
     let run = |cut: u64| {
         let mut graph = Graph::new(small_machine(1));
         let y = on_tile(&mut graph, 0, DType::F16, 8);
-        let (mut set, stub) = (graph.new_compute_set("write"), CodeletRef::new(Stub));
+        let (mut set, stub) = (graph.new_compute_set("write"), CodeletRef::new(Stub::new()));
         for part in [0..cut, cut..8] {
             set.vertex(&stub, TileId(0))
                 .connect("out", &y.slice(0, part).unwrap())
@@ -162,7 +210,10 @@ fn data_that_leaves_its_chip_pays_for_the_links() {
     graph.copy(&from, &to).unwrap();
     let timing = timing(graph);
     assert_eq!(timing.cycles.sync, machine.run_start_cycles() + machine.global_sync_cycles());
-    assert_eq!(flowing(&timing), ((0.524e-6 + 64.0 / 29.2e9) * 1.33e9f64).ceil() as u64);
+    // The measured time of a word within a card includes its sync.
+    let measured = (0.633e-6 + 64.0 / 26.5e9) * 1.33e9;
+    let ours = timing.total - machine.run_start_cycles();
+    assert!((ours.0 as f64 - measured).abs() < 4.0, "{ours}");
 }
 
 #[test]
@@ -210,7 +261,7 @@ fn the_published_halo_exchange_is_met() {
         &[608, 2, 100, 100],
         Map::Linear { grain: Some(10_000), min_per_tile: None },
     );
-    let (mut set, stub) = (graph.new_compute_set("step"), CodeletRef::new(Stub));
+    let (mut set, stub) = (graph.new_compute_set("step"), CodeletRef::new(Stub::new()));
     for tile in 0..1216 {
         let (row, column) = (i64::from(tile / 2), i64::from(tile % 2));
         let block = |row, column| {
@@ -243,7 +294,11 @@ fn the_published_halo_exchange_is_met() {
 #[test]
 fn the_published_matrix_vector_product_is_met() {
     let (rows, columns, split, tiles) = (10_000, 1000, 5, 1216);
-    let mut graph = Graph::new(Machine::named("gc2").unwrap());
+    // Graphcore's model has a far quicker host than any that was measured.
+    let keys = [("host_bytes_per_second", "7.83e9"), ("host_latency_cycles", "1500")];
+    let gc2 = Machine::named("gc2").unwrap();
+    let model = keys.into_iter().try_fold(gc2, |machine, (key, value)| machine.with(key, value));
+    let mut graph = Graph::new(model.unwrap());
     let mut tensor = |name, shape: &[u64]| graph.tensor(name, DType::F32, shape).unwrap();
     let (matrix, vector) =
         (tensor("matrix", &[rows, split, columns / split]), tensor("vector", &[columns]));
@@ -270,7 +325,7 @@ fn the_published_matrix_vector_product_is_met() {
     graph.stream_in("matrix", &matrix).unwrap();
     graph.stream_in("vector", &vector).unwrap();
 
-    let stub = CodeletRef::new(Stub);
+    let stub = CodeletRef::new(Stub::new());
     let (mut dots, mut sums) = (graph.new_compute_set("dots"), graph.new_compute_set("sums"));
     let segments = vector.reshape(&[split, columns / split]).unwrap();
     for (job, tile) in &jobs {

@@ -14,11 +14,12 @@ fn big(graph: &mut Graph, name: &str) -> Tensor {
 
 /// How many big tensors the fullest tile needs room for at once.
 fn bigs_alive(graph: Graph) -> u64 {
-    let Memory { max_tile, max_tile_bytes, total_bytes, by_category, .. } =
+    let Memory { max_tile, max_tile_bytes, max_tile_live_bytes, total_bytes, by_category, .. } =
         Simulator::new().allow_oom(true).estimate(graph).unwrap().memory;
     assert_eq!(max_tile, TileId(1));
     assert_eq!(total_bytes, by_category.into_values().sum());
-    assert!(max_tile_bytes.0 % BIG < 6000);
+    assert!(max_tile_live_bytes.0 % BIG < 6000 && max_tile_bytes.0 % BIG < 16_384 + 100);
+    assert_eq!(max_tile_live_bytes.0 / BIG, max_tile_bytes.0 / BIG);
     max_tile_bytes.0 / BIG
 }
 

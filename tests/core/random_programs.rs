@@ -251,8 +251,8 @@ fn interpret(model: &mut Model, steps: &[Step]) -> Option<()> {
     Some(())
 }
 
-/// The graph, and its outputs' values or the error that it must give.
-fn random_program(seed: u64) -> (Graph, Result<Vec<Vec<f64>>, Code>) {
+/// A graph with tensors and no steps.
+fn random_tensors(seed: u64) -> (Graph, Builder, Model) {
     let mut dice = Dice::new(seed);
     let mut graph = Graph::new(dice.machine());
     let dtype = dice.pick(&[DType::U8, DType::F16, DType::F32]);
@@ -283,7 +283,12 @@ fn random_program(seed: u64) -> (Graph, Result<Vec<Vec<f64>>, Code>) {
     graph.map(&truth, Map::Tile(TileId(0))).unwrap();
     graph.init(&truth, Init::Iota).unwrap();
 
-    let mut builder = Builder { dice, tensors, truth, has_conflict: false };
+    (graph, Builder { dice, tensors, truth, has_conflict: false }, model)
+}
+
+/// The graph, and its outputs' values or the error that it must give.
+fn random_program(seed: u64) -> (Graph, Result<Vec<Vec<f64>>, Code>) {
+    let (mut graph, mut builder, mut model) = random_tensors(seed);
     let steps = builder.steps(&mut graph, 0);
     let outputs = [0; 2].map(|_| builder.view(true));
     (0..)
@@ -335,4 +340,94 @@ fn values_and_hazards_are_those_of_the_model() {
     }
     let outcomes = [None, Some(Code::WriteConflict), Some(Code::UninitialisedRead)];
     assert!(outcomes.iter().all(|outcome| seen[outcome] > 30), "{seen:?}");
+}
+
+/// The model keeps everything between runs. The engine keeps only what it finds that it must.
+#[test]
+fn any_order_of_runs_and_of_the_hosts_accesses_gives_the_models_values() {
+    const NAMES: [&str; 3] = ["main", "one", "two"];
+    let (mut runs, mut refused, mut freed) = (0, 0, 0);
+    for seed in 0..1500 {
+        let (mut graph, mut builder, mut model) = random_tensors(seed);
+        let mut programs = vec![builder.steps(&mut graph, 1)];
+        for name in &NAMES[1..] {
+            let (body, steps) = builder.block(&mut graph, 1);
+            graph.entry_point(*name, body).unwrap();
+            programs.push(steps);
+        }
+        let (output, exposed) = (builder.view(true), builder.dice.pick(&builder.tensors));
+        graph.output("out", &output).unwrap();
+        graph.expose("exposed", &exposed).unwrap();
+        let executable = match Simulator::new().compile(graph) {
+            Ok(executable) => executable,
+            Err(_) if builder.has_conflict => continue,
+            Err(failure) => {
+                // Some program must fail whatever came before it, so also when all that could
+                // have been written is.
+                let mut written = model.clone();
+                written.extend(elements(&exposed).into_iter().map(|element| (element, 0.0)));
+                programs.iter().for_each(|steps| write_all(&mut written, steps));
+                let fails = |(number, steps): (usize, &Vec<Step>)| {
+                    let mut model = written.clone();
+                    interpret(&mut model, steps).is_none()
+                        || (number == 0 && read(&model, &output).is_none())
+                };
+                assert!(programs.iter().enumerate().any(fails), "seed {seed}: {failure}");
+                continue;
+            }
+        };
+        assert!(!builder.has_conflict, "seed {seed}");
+        let each = NAMES.map(|name| executable.estimate(name).unwrap().timing);
+        let live = || each.iter().flat_map(|timing| &timing.steps).map(|step| step.live_bytes);
+        freed += usize::from(live().min() != live().max());
+
+        let (mut engine, mut cycles, dice) = (executable.load().unwrap(), 0, &mut builder.dice);
+        for _ in 0..8 {
+            let part = dice.part(&exposed);
+            if dice.one_in(2) {
+                let values = Vec::from_iter((0..part.len()).map(|_| dice.below(100) as f64));
+                engine.write(&part, &array(part.dtype(), part.shape(), &values)).unwrap();
+                model.extend(elements(&part).into_iter().zip(values));
+            }
+            let number = dice.below(3) as usize;
+            let expected = interpret(&mut model, &programs[number]).and_then(|()| {
+                if number == 0 { read(&model, &output).map(Some) } else { Some(None) }
+            });
+            let ran = engine.run(NAMES[number]).map_err(|error| error.code);
+            let Some(expected) = expected else {
+                assert_eq!(ran, Err(Code::UninitialisedRead), "seed {seed}");
+                refused += 1;
+                break;
+            };
+            assert_eq!(ran, Ok(()), "seed {seed}");
+            if let Some(expected) = expected {
+                assert_eq!(
+                    engine.output("out").unwrap().values().to_f64(),
+                    expected,
+                    "seed {seed}"
+                );
+            }
+            let part = dice.part(&exposed);
+            let found = engine.read(&part).map(|array| array.values().to_f64());
+            assert_eq!(found.ok(), read(&model, &part), "seed {seed}");
+            (runs, cycles) = (runs + 1, cycles + each[number].total.0);
+        }
+        assert_eq!(engine.report().unwrap().timing.total.0, cycles, "seed {seed}");
+    }
+    assert!(runs > 2000 && refused > 30 && freed > 30, "{runs} {refused} {freed}");
+}
+
+fn write_all(model: &mut Model, steps: &[Step]) {
+    for step in steps {
+        let written = match step {
+            Step::Copy(_, to) => vec![to],
+            Step::Bump(vertices) => vertices.iter().map(|(_, to, _)| to).collect(),
+            Step::Undef(_) => Vec::new(),
+            Step::Repeat(_, body) => {
+                write_all(model, body);
+                continue;
+            }
+        };
+        model.extend(written.into_iter().flat_map(elements).map(|element| (element, 0.0)));
+    }
 }

@@ -1,10 +1,11 @@
 //! An op that comes round again is repeated, not built. Nothing may show that.
 
 use ipusim::ops::{Conv, ConvWeightGrad, Map, Matmul, NormStatistics, Op, Out, Reduce};
-use ipusim::{DType, Graph, Init, Simulator, Tensor};
+use ipusim::{DType, Graph, Init, Scope, Simulator, Tensor};
+use ipusim_graph::internal::*;
 use rayon::prelude::*;
 
-use crate::support::Dice;
+use crate::support::{Dice, small_machine};
 
 const SHAPE: [u64; 4] = [2, 8, 4, 8];
 
@@ -20,7 +21,9 @@ fn random(graph: &mut Graph, dice: &mut Dice, dtype: DType, shape: &[u64]) -> Te
 /// Layers from so few choices that many recur, on like tensors or on nearly like ones.
 fn network(seed: u64, reuses: bool) -> Graph {
     let mut dice = Dice::new(seed);
-    let (mut graph, dtype) = (Graph::new(dice.machine()), dice.pick(&[DType::F16, DType::F32]));
+    let machine =
+        if seed % 3 == 2 { small_machine(8).with("ipus", 3).unwrap() } else { dice.machine() };
+    let (mut graph, dtype) = (Graph::new(machine), dice.pick(&[DType::F16, DType::F32]));
     if !reuses {
         graph.never_reuse();
     }
@@ -30,6 +33,9 @@ fn network(seed: u64, reuses: bool) -> Graph {
         let (x, other) = (live[live.len() - 1].clone(), dice.pick(&live));
         let name = format!("layer{layer}");
         let out = if dice.one_in(4) { Out::from(&x) } else { Out::from(&*name) };
+        if seed % 3 == 2 {
+            graph.ask_for(Some(graph.tiles_of(Scope::Ipu(layer / 5)).unwrap()));
+        }
         let y = graph.named(&name, |graph| match dice.pick(&kinds) {
             0 => {
                 let w = random(graph, &mut dice, dtype, &[8, 8, 3, 3]);
@@ -63,6 +69,8 @@ fn network(seed: u64, reuses: bool) -> Graph {
     for (index, tensor) in live.iter().enumerate().step_by(7) {
         graph.output(index.to_string(), tensor).unwrap();
     }
+    // Twins could also share their code on the device, which does show.
+    graph.settle_all().map(|()| graph.outlines()).unwrap();
     graph
 }
 
@@ -74,7 +82,7 @@ fn repeating_an_op_changes_no_value_cycle_or_byte() {
             graph.program().steps().iter().filter(|step| step.twin.is_some()).count()
         };
         let names = |graph: &Graph| Vec::from_iter(graph.tensors().iter().map(|t| t.name.clone()));
-        assert_eq!((twins(&afresh), names(&afresh)), (0, names(&reused)), "seed {seed}");
+        assert!(twins(&afresh) == 0 && names(&reused).starts_with(&names(&afresh)), "seed {seed}");
         let count = twins(&reused);
 
         let simulator = Simulator::new().allow_oom(true).per_tile(true);

@@ -1,9 +1,11 @@
 use ipusim::DType::{self, Bool, F16, F32, I8, I16, I32, U32};
-use ipusim::ops::{DynamicSlice, DynamicUpdate, Gather, Op, Out, Scale, ScatterAdd};
-use ipusim::{Code, Diagnostic, Graph, Init, Machine, Map, Simulator, Tensor};
+use ipusim::ops::{
+    Combine, DynamicSlice, DynamicUpdate, Gather, Minimise, Op, Out, Scale, Scatter, ScatterAdd,
+};
+use ipusim::{Code, Diagnostic, Graph, Init, Machine, Map, Report, Simulator, Tensor};
 
 use crate::support::{Dice, iota, small_machine};
-use crate::{assert_quiet, blamed, codelets, exchanged_bytes, given, graph, random, run, vector};
+use crate::{assert_quiet, blamed, exchanged_bytes, given, graph, random, run, vector};
 
 /// A random table, the dimension that is indexed, and the rows that are picked along it.
 struct Case {
@@ -32,7 +34,11 @@ fn case(dice: &mut Dice, types: &[DType], is_slice: bool) -> Case {
         let size = dice.below(len + 1);
         (vec![size], (dice.below(len - size + 1)..).take(size as usize).collect())
     } else {
-        let index_shape = if dice.one_in(2) { dice.shape(0, 1) } else { vec![2, dice.below(4)] };
+        let index_shape = match dice.below(3) {
+            0 => dice.shape(0, 1),
+            1 if table.len() / len <= 40 => vec![dice.below(300)],
+            _ => vec![2, dice.below(4)],
+        };
         let rows = (0..index_shape.iter().product()).map(|_| dice.below(len)).collect();
         (index_shape, rows)
     };
@@ -67,9 +73,35 @@ fn case(dice: &mut Dice, types: &[DType], is_slice: bool) -> Case {
     }
 }
 
+/// Values for `available_memory` and `minimise`, which between them bring out every kind of plan.
+fn steering(dice: &mut Dice) -> (f64, Minimise) {
+    (dice.pick(&[0.6, 0.001, 0.0001]), dice.pick(&[Minimise::Cycles, Minimise::Memory]))
+}
+
+/// How many plans cut the lookups, the rows and the columns, and take rounds.
+#[derive(Debug, Default)]
+struct Seen([u32; 4]);
+
+impl Seen {
+    fn note(&mut self, report: &Report) {
+        for plan in report.timing.steps.iter().filter_map(|step| step.plan.as_ref()) {
+            let is_cut = |axis| {
+                !plan.replace(';', ",").split([':', ',']).any(|part| part == format!(" {axis} 1"))
+            };
+            let kinds =
+                [is_cut("lookups"), is_cut("rows"), is_cut("columns"), plan.contains("serial")];
+            self.0.iter_mut().zip(kinds).for_each(|(count, is_so)| *count += u32::from(is_so));
+        }
+    }
+
+    fn assert_all(&self) {
+        assert!(self.0.iter().all(|count| (5..390).contains(count)), "{self:?}");
+    }
+}
+
 #[test]
 fn random_gathers_and_slices_agree_with_a_plain_loop() {
-    let mut with_two_stages = 0;
+    let mut seen = Seen::default();
     for seed in 0..400 {
         let (dice, is_slice) = (&mut Dice::new(seed), seed % 2 == 0);
         let Case { mut graph, table, values, dim, indices, picked_shape, places, count } =
@@ -80,25 +112,32 @@ fn random_gathers_and_slices_agree_with_a_plain_loop() {
         } else {
             Out::NEW
         };
+        let (memory, minimise) = steering(dice);
         let y = match is_slice {
             true => DynamicSlice::new([table, indices], count)
                 .dim(dim)
                 .out(out.clone())
                 .add_to(&mut graph),
-            false => Gather::new([table, indices]).dim(dim).out(out.clone()).add_to(&mut graph),
+            false => Gather::new([table, indices])
+                .dim(dim)
+                .available_memory(memory)
+                .minimise(minimise)
+                .out(out.clone())
+                .add_to(&mut graph),
         };
         let y = y.unwrap();
         assert_eq!(y.shape(), picked_shape);
         let (got, report) = run(graph, &y);
         assert_eq!(got, Vec::from_iter(places.iter().map(|&place| values[place])), "seed {seed}");
         assert_quiet(&report, &out);
-        with_two_stages += usize::from(codelets(&report).len() == 2);
+        seen.note(&report);
     }
-    assert!((10..390).contains(&with_two_stages), "{with_two_stages}");
+    seen.assert_all();
 }
 
 #[test]
 fn random_scatters_and_updates_agree_with_a_plain_loop() {
+    let mut seen = Seen::default();
     for seed in 0..400 {
         let (dice, is_slice) = (&mut Dice::new(seed), seed % 2 == 0);
         let types: &[DType] = if is_slice { &[F32, F16, I8, Bool] } else { &[F32, F16, I32] };
@@ -108,16 +147,47 @@ fn random_scatters_and_updates_agree_with_a_plain_loop() {
         let two = Scale::Tensor(given(&mut graph, F32, &[], &[2.0]));
         let (scale, factor) =
             dice.pick(&[(None, 1.0), (Some(Scale::Number(-1.0)), -1.0), (Some(two), 2.0)]);
+        let (memory, minimise) = steering(dice);
         let y = match is_slice {
             true => DynamicUpdate::new([updates, indices], table).dim(dim).add_to(&mut graph),
-            false => {
-                ScatterAdd::new([updates, indices], table).dim(dim).scale(scale).add_to(&mut graph)
-            }
+            false => ScatterAdd::new([updates, indices], table)
+                .dim(dim)
+                .available_memory(memory)
+                .minimise(minimise)
+                .scale(scale)
+                .add_to(&mut graph),
         };
         for (place, new) in places.into_iter().zip(news) {
             values[place] = if is_slice { new } else { values[place] + factor * new };
         }
-        assert_eq!(run(graph, &y.unwrap()).0, values, "seed {seed}");
+        let (got, report) = run(graph, &y.unwrap());
+        assert_eq!(got, values, "seed {seed}");
+        seen.note(&report);
+    }
+    seen.assert_all();
+}
+
+#[test]
+fn random_scatters_take_their_updates_in_order() {
+    type Rule = fn(f64, f64) -> f64;
+    let rules: [(Combine, Rule, &[DType]); 4] = [
+        (Combine::Replace, |_, new| new, &[F32, F16, I8, Bool]),
+        (Combine::Mul, |old, new| (old as i32).wrapping_mul(new as i32).into(), &[I32, Bool]),
+        (Combine::Min, f64::min, &[F32, F16, I8, Bool]),
+        (Combine::Max, f64::max, &[F32, F16, I8, Bool]),
+    ];
+    for seed in 0..200 {
+        let (dice, (operation, rule, types)) = (&mut Dice::new(seed), rules[seed as usize % 4]);
+        let Case { mut graph, table, mut values, dim, indices, picked_shape, places, .. } =
+            case(dice, types, false);
+        let (updates, news) = random(dice, &mut graph, table.dtype(), &picked_shape);
+        let (memory, minimise) = steering(dice);
+        let scatter = Scatter::new([updates, indices], table).dim(dim).operation(operation);
+        let y = scatter.available_memory(memory).minimise(minimise).add_to(&mut graph).unwrap();
+        for (place, new) in places.into_iter().zip(news) {
+            values[place] = rule(values[place], new);
+        }
+        assert_eq!(run(graph, &y).0, values, "seed {seed}");
     }
 }
 
@@ -198,6 +268,50 @@ fn an_embedding_is_laid_out_once_and_never_moves() {
 }
 
 #[test]
+fn a_tensor_whose_rows_lie_alike_is_sliced_and_updated_where_it_is() {
+    let mut graph = Graph::new(small_machine(16));
+    let [whole, slice] = [5, 1].map(|rows| {
+        let stored = iota(&mut graph, "t", F32, &[16, rows, 40], Map::LINEAR);
+        stored.transpose(&[1, 0, 2]).unwrap()
+    });
+    let offset = vector(&mut graph, U32, &[3.0]);
+    DynamicSlice::new([whole.clone(), offset.clone()], 1u64)
+        .out(&slice)
+        .add_to(&mut graph)
+        .unwrap();
+    DynamicUpdate::new([slice.clone(), offset], &whole).add_to(&mut graph).unwrap();
+    let (got, report) = run(graph, &slice);
+    assert_eq!(got, Vec::from_iter((0..640).map(|i| f64::from(i / 40 * 200 + 120 + i % 40))));
+    assert_eq!(exchanged_bytes(&report), 2 * 15 * 4);
+    assert!(report.timing.steps.iter().all(|step| !step.name.contains("copy")));
+}
+
+#[test]
+fn many_lookups_are_shared_among_the_tiles() {
+    let cycles = |tiles| {
+        let mut graph = Graph::new(small_machine(tiles));
+        let [updates, table] = [4096, 64].map(|rows| graph.tensor("t", F32, &[rows, 16]).unwrap());
+        let indices = graph.tensor("indices", I32, &[4096]).unwrap();
+        ScatterAdd::new([updates, indices], table).add_to(&mut graph).unwrap();
+        Simulator::new().estimate(graph).unwrap().timing.total.0
+    };
+    // One tile takes 30 cycles to pass over an index.
+    let (few, many) = (cycles(64), cycles(1472));
+    assert!(few < 4096 * 30 / 4 && many < few * 2 / 3, "{few}, {many}");
+}
+
+#[test]
+fn a_lookup_that_cannot_fit_takes_no_rounds() {
+    let mut graph = Graph::new(small_machine(64));
+    let table = graph.tensor("table", F16, &[1 << 30, 1]).unwrap();
+    let indices = graph.tensor("indices", I32, &[1 << 28]).unwrap();
+    Gather::new([table, indices]).add_to(&mut graph).unwrap();
+    let report = Simulator::new().allow_oom(true).estimate(graph).unwrap();
+    let plans = Vec::from_iter(report.timing.steps.into_iter().filter_map(|step| step.plan));
+    assert!(matches!(&plans[..], [plan] if !plan.contains("serial")), "{plans:?}");
+}
+
+#[test]
 fn mistakes_blame_their_key() {
     let mut graph = graph();
     let [table, ints, row] = [(F32, [4, 2]), (I32, [4, 2]), (F32, [1, 3])]
@@ -206,6 +320,11 @@ fn mistakes_blame_their_key() {
     let pair = |first: &Tensor, second: &Tensor| [first.clone(), second.clone()];
     let refusals = [
         (Gather::new(pair(&table, &table)).add_to(graph), Code::BadType, "in.1"),
+        (
+            Gather::new(pair(&table, &ints)).available_memory(0.0).add_to(graph),
+            Code::BadValue,
+            "available_memory",
+        ),
         (Gather::new(pair(&table, &ints)).dim(2).add_to(graph), Code::BadValue, "dim"),
         (Gather::new(pair(&table, &ints)).out(&row).add_to(graph), Code::BadShape, "out"),
         (

@@ -6,11 +6,14 @@ mod support;
 mod clip;
 mod index;
 mod map;
+mod random;
 mod regroup;
 mod scaled_add;
+mod sequences;
 
 use ipusim::ops::Out;
 use ipusim::{Code, DType, Diagnostic, Graph, Init, Report, Simulator, StepKind, Tensor};
+use ipusim_graph::internal::*;
 use support::{Dice, array, rounded, small_machine};
 
 fn graph() -> Graph {

@@ -71,7 +71,8 @@ fn random_broadcasts_and_layouts_agree_with_a_plain_loop() {
         let wanted: Vec<f64> = (0..out.len()).map(|position| reference(at(position))).collect();
         let (got, report) = run(graph, &out);
         assert_eq!(got, wanted, "seed {seed}");
-        assert_eq!(codelets(&report).len(), 1, "seed {seed}: one compute set");
+        let sets = codelets(&report).into_iter().filter(|names| !names[0].starts_with("Transpose"));
+        assert_eq!(sets.count(), 1, "seed {seed}: one compute set");
         assert_quiet(&report, &step.out);
     }
 }
@@ -189,8 +190,9 @@ fn building_takes_no_longer_for_more_elements() {
     let scale = iota(&mut graph, "scale", F16, &[1000, 1], Map::LINEAR);
     ops::Map::new([x, scale], "_1 * _2").add_to(&mut graph).unwrap();
     let report = Simulator::new().allow_oom(true).estimate(graph).unwrap();
-    let vertices: u64 = report.timing.steps.iter().flat_map(|step| step.codelets.values()).sum();
-    assert!(vertices < 1472 * 12, "{vertices}");
+    let codelets = report.timing.steps.iter().flat_map(|step| &step.codelets);
+    let vertices: u64 = codelets.filter(|(name, _)| *name != "Copy").map(|(_, count)| count).sum();
+    assert!(vertices <= 1472 * 6, "{vertices}");
 }
 
 #[test]

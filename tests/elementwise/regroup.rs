@@ -1,9 +1,9 @@
 use ipusim::DType::{self, F16, F32, U8, U16};
-use ipusim::ops::{regroup, regroup_into};
+use ipusim::ops::{self, Op, regroup, regroup_into};
 use ipusim::{Graph, Map, Report, Tensor};
 
 use crate::support::{Dice, iota, small_machine};
-use crate::{codelets, random, run};
+use crate::{codelets, exchanged_bytes, given, random, run};
 
 #[test]
 fn random_layouts_keep_their_values() {
@@ -56,6 +56,39 @@ fn transposing_is_chosen_only_where_it_beats_a_copy() {
             assert_eq!(codelets(&regrouped), [["Transpose1D<u16>"]]);
         }
     }
+}
+
+#[test]
+fn a_map_transposes_an_operand_of_any_size_that_runs_the_other_way() {
+    for [rows, columns] in [[208, 112], [197, 101], [67, 130]] {
+        let operands = || {
+            let mut graph = Graph::new(small_machine(16));
+            let x = iota(&mut graph, "x", U16, &[rows, columns], Map::LINEAR);
+            let turned = iota(&mut graph, "turned", U16, &[columns, rows], Map::LINEAR);
+            (graph, x, turned.transpose(&[1, 0]).unwrap())
+        };
+        let (mut graph, x, turned) = operands();
+        let y = ops::Map::new([x, turned], "_1 + _2").add_to(&mut graph).unwrap();
+        let (values, summed) = run(graph, &y);
+        let wanted = (0..rows * columns).map(|at| (at + at % columns * rows + at / columns) as f64);
+        assert_eq!(values, Vec::from_iter(wanted));
+        assert!(codelets(&summed)[0].iter().all(|name| name.starts_with("Transpose")));
+
+        let (mut graph, x, turned) = operands();
+        graph.copy(&turned, &x).unwrap();
+        assert!(summed.timing.total < run(graph, &x).1.timing.total, "[{rows}, {columns}]");
+    }
+}
+
+#[test]
+fn a_copy_between_unmapped_tensors_stays_on_its_tiles() {
+    let mut graph = Graph::new(small_machine(16));
+    let values = Vec::from_iter((0..37 * 51).map(f64::from));
+    let from = given(&mut graph, F16, &[37, 51], &values).transpose(&[1, 0]).unwrap();
+    let to = graph.tensor("to", F16, &[51, 37]).unwrap();
+    graph.copy(&from, &to).unwrap();
+    let (got, report) = run(graph, &to.transpose(&[1, 0]).unwrap());
+    assert_eq!((got, exchanged_bytes(&report)), (values, 0));
 }
 
 #[test]

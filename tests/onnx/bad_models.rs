@@ -38,7 +38,11 @@ fn a_model_that_is_wrong_or_unsupported() {
         ("weight w f32 [1]; weight w f32 [1]; y = Neg w", BadValue, "initializer `w` is defined"),
         ("y = Add x", BadValue, "input number 2 is missing"),
         ("y = Relu x x", BadValue, "at most 1"),
-        ("a = TopK x; b = Relu a; c = Einsum b; d = TopK c", Unsupported, "ops: Einsum, TopK"),
+        ("a = Det x; b = Relu a; c = RoiAlign b; d = Det c", Unsupported, "ops: Det, RoiAlign"),
+        ("a = NonZero x; y = Det a", Unsupported, "Det, NonZero (its shape depends on data"),
+        ("y = Unique x", Unsupported, "static shapes"),
+        ("y = Einsum x x equation=ij,jk", BadValue, "`ij,jk` does not fit"),
+        ("y = SequenceConstruct x", BadType, "is not a tensor"),
         ("opset 6; y = Add x x", Unsupported, "Add (in opset 6)"),
         ("opset 99; y = Relu x", Unsupported, "opset 99"),
         ("y = Relu x alpha=0.5", Unsupported, "attribute `alpha`"),
@@ -46,7 +50,7 @@ fn a_model_that_is_wrong_or_unsupported() {
         ("y,z = Relu x", Unsupported, "output `z`"),
         ("y = Cast x to=f64", Unsupported, "double"),
         ("y = Cast x to=string", Unsupported, "string"),
-        ("weight t bool [] [1]; y = Dropout x 0.5 t", Unsupported, "training"),
+        ("weight t bool [] [1]; y = Dropout x 1.5 t", BadValue, "`ratio` is 1.5"),
         ("n = ArgMax x axis=1 keepdims=0; y = Reshape x n", Unsupported, "static shapes"),
         ("y = Softmax x axis=0.5", BadType, "`axis` must be an integer"),
         ("y = Softmax x axis=2", BadValue, "axis 2"),
@@ -101,10 +105,28 @@ fn no_shape_type_or_number_makes_an_op_panic() {
         | Gather a b axis=# | Gather a [#,#] | Pad a [#,#] | Pad a [#,#,#,#] mode=reflect \
         | Pad a [#,#] mode=wrap | Reshape a [#,#] | Slice a [#] [#] [#] [#] | Split a [#] \
         | Squeeze a [#] | Unsqueeze a [#] | Tile a [#] | Tile a [#,#] | Transpose a perm=[#,#] \
-        | Range [#] [#] [#] | ConstantOfShape [#,#] | Shape a start=# end=# | Cast a to=#";
+        | Range [#] [#] [#] | ConstantOfShape [#,#] | Shape a start=# end=# | Cast a to=# \
+        | GatherElements a b axis=# | GatherND a b batch_dims=# | ScatterND a b a | OneHot a [#] b \
+        | ScatterElements a b a axis=# reduction=mul | Resize a _ _ [#,#] mode=cubic antialias=# \
+        | Resize a _ b | Resize a b _ [#] coordinate_transformation_mode=tf_crop_and_resize \
+        | CumSum a [#] exclusive=# | CumProd a [#] reverse=# | Einsum a b equation=...i,ii->... \
+        | Einsum a b equation=ab,bc | DepthToSpace a blocksize=# | SpaceToDepth a blocksize=# \
+        | Attention a a a c q_num_heads=# kv_num_heads=# | RotaryEmbedding a b b num_heads=# \
+        | Attention a b b _ a a [#] q_num_heads=1 kv_num_heads=1 | CausalConvWithState a b \
+        | LinearAttention a a b q_num_heads=# kv_num_heads=# update_rule=linear | RNN a b b \
+        | SoftmaxCrossEntropyLoss a [#,#] ignore_index=# | LpNormalization a axis=# | Hardmax a \
+        | TopK a [#] axis=# largest=# | LSTM a b b | Bernoulli a seed=1.0 \
+        | RandomUniform shape=[#,#] seed=1.0 \
+        | QuantizeLinear a b axis=# block_size=# | DequantizeLinear a 0.5 b axis=# | NonZero a \
+        | DynamicQuantizeLinear a | MatMulInteger a b a | ConvInteger a b _ b | BitwiseNot a \
+        | BitShift a b direction=LEFT | Shrink a | Asinh a | EyeLike a k=# | GridSample a b \
+        | AffineGrid a [#,#,#,#] | DFT a [#] [#] inverse=# onesided=# | STFT a [#] _ [#] \
+        | HannWindow [#] | Col2Im a [#] [#] | MaxUnpool a b kernel_shape=[#] | Compress a c \
+        | LpPool a kernel_shape=[#] p=# | CenterCropPad a [#] | ReverseSequence a [#,#] \
+        | TensorScatter a b [#,#] axis=# | MeanVarianceNormalization a axes=[#]";
     const NUMBERS: [i64; 14] = [0, 0, 1, 1, 1, 2, 2, 3, -1, -2, 9, 1 << 41, i64::MAX, i64::MIN];
     let (nodes, mut accepted) = (Vec::from_iter(NODES.split('|')), 0);
-    for seed in 0..4000 {
+    for seed in 0..8000 {
         let dice = &mut Dice::new(seed);
         let (mut text, ty) =
             (String::new(), dice.pick(&["f32", "f32", "f16", "i64", "u8", "bool"]));
@@ -123,5 +145,5 @@ fn no_shape_type_or_number_makes_an_op_panic() {
         let run = std::panic::AssertUnwindSafe(|| Model::new(&text).try_run(options).is_ok());
         accepted += u32::from(std::panic::catch_unwind(run).expect(&text));
     }
-    assert!(accepted > 400, "{accepted}");
+    assert!(accepted > 700, "{accepted}");
 }

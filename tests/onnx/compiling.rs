@@ -4,7 +4,7 @@ use ipusim::{OnnxOptions, Report, Simulator, StepKind, load_onnx};
 
 use crate::gradients::CONVOLUTIONAL;
 use crate::text::Model;
-use crate::{compute_steps, options, values};
+use crate::{compute_steps, half, options, values};
 
 fn uses(report: &Report, codelet: &str) -> bool {
     report.timing.steps.iter().flat_map(|step| step.codelets.keys()).any(|x| x.contains(codelet))
@@ -48,6 +48,33 @@ fn spellings_of_gelu_are_recognised_and_look_alikes_are_not() {
             let report = Model::new(&text).check(options(), 1e-6);
             assert_eq!(uses(&report, codelet.unwrap_or("gelu")), codelet.is_some(), "{text}");
         }
+    }
+}
+
+#[test]
+fn half_precision_takes_the_quick_gelu() {
+    let model = Model::new("input x f32 [999] -5..5; y = Gelu x");
+    assert!(uses(&model.check(half(), 2e-3), "gelu(f16(_1))"));
+}
+
+#[test]
+fn an_input_that_is_cast_is_laid_out_by_its_reader() {
+    let model = Model::new("input x f32 [40,64]; weight w f32 [64,48]; y = MatMul x w");
+    let steps = compute_steps(&model.check(half(), 5e-3)).join(" ");
+    assert!(steps.contains("cast(x)") && !steps.contains("rearrange"), "{steps}");
+}
+
+#[test]
+fn three_projections_are_one_product() {
+    const GIVEN: &str = "input x f32 [2,5,8]; weight wq f32 [8,6]; weight wk f32 [8,3]
+        weight wv f32 [8,4]; weight bq f32 [6]; weight bk f32 [3]; weight bv f32 [4]
+        q = MatMul x wq; a = Add bq q; k = MatMul x wk; b = Add k bk; v = MatMul x wv";
+    for (rest, sums) in [("c = Add v bv; output a b c k", "a+b+c"), ("output a b v", "a")] {
+        let model = Model::new(&format!("{GIVEN}; {rest}"));
+        let report = model.check(options(), 1e-5);
+        let planned = report.timing.steps.iter().filter(|step| step.plan.is_some());
+        assert_eq!(Vec::from_iter(planned.map(|step| &*step.name)), ["q+k+v/convolve"]);
+        assert!(compute_steps(&report).contains(&sums), "{rest}");
     }
 }
 

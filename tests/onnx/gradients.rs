@@ -23,7 +23,7 @@ pub const CONVOLUTIONAL: &str = "
     logits = Gemm features matrix bias transB=1
     scores = LogSoftmax logits";
 
-const TRANSFORMER: &str = "
+pub const TRANSFORMER: &str = "
     input ids i64 [2,4] 0..6; input mask f32 [2,1,1,4] [0,0,0,0,0,0,-100,-100]
     weight table f32 [6,8]; weight gamma f32 [8]; weight beta f32 [8]; weight probe f32 [2,4,8]
     weight wq f32 [8,8]; weight wk f32 [8,8]; weight wv f32 [8,8]
@@ -131,6 +131,33 @@ fn clip_gives_nothing_on_a_bound_and_reduce_l1_nothing_at_zero() {
             ("opset 1; y = ReduceL1 x axes=[0]", [-1.0, -1.0, 0.0, 1.0, 1.0, 1.0]),
         ] {
             assert_eq!(gradient(node, options.clone()), wanted, "{node}");
+        }
+    }
+}
+
+/// The figures are those of PyTorch 2.16, with which `cargo xtask pytorch ties` compares more.
+#[test]
+fn ties_are_settled_as_in_pytorch() {
+    for (given, node, wanted) in [
+        ("[1,1,2,2] [1,3,3,3]", "GlobalMaxPool x", &[0.0, 1.0, 0.0, 0.0][..]),
+        ("[1,1,2,2] [0,0,0,0]", "MaxPool x kernel_shape=[2,2]", &[1.0, 0.0, 0.0, 0.0]),
+        ("[1,1,4] [1,3,3,3]", "MaxPool x kernel_shape=[2] pads=[1,1]", &[1.0, 2.0, 1.0, 1.0]),
+        (
+            "[1,1,4] [-inf,-inf,nan,7]",
+            "MaxPool x kernel_shape=[2] strides=[2]",
+            &[1.0, 0.0, 1.0, 0.0],
+        ),
+        ("[1,4] [1,3,3,0]", "ReduceMax x", &[0.0, 0.5, 0.5, 0.0]),
+        ("[2,2] [0,0,0,2]", "ReduceL2 x [1]", &[0.0, 0.0, 0.0, 1.0]),
+        ("[4] [0,1,2,nan]", "Max x 1", &[0.0, 0.5, 1.0, 1.0]),
+        ("[4] [0,1,2,nan]", "Min 1 x", &[1.0, 0.5, 0.0, 1.0]),
+        ("[3] [-1,0,1]", "Pow 0 x", &[f64::NEG_INFINITY, 0.0, 0.0]),
+        ("[2] [-3,3]", "HardSwish x", &[0.0, 1.0]),
+        ("[2] [0,nan]", "Sign x", &[0.0, 0.0]),
+    ] {
+        let model = Model::new(&format!("input x f32 {given}; y = {node}"));
+        for options in [options(), half()] {
+            assert_eq!(values(&model.run(options.grad(true)), "grad_x"), wanted, "{node}");
         }
     }
 }

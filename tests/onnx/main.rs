@@ -10,13 +10,20 @@ mod support;
 mod bad_models;
 mod command;
 mod compiling;
+mod control;
+mod exported;
+mod f8;
 mod gradients;
+mod inference;
+mod leniency;
+mod pods;
 mod reference;
 mod text;
+mod training;
 mod types;
 mod wire;
 
-use ipusim::{DType, Diagnostics, OnnxOptions, Report, Simulator, StepKind, load_onnx};
+use ipusim::{DType, Diagnostics, OnnxOptions, Report, Simulator, StepKind, Workload, load_onnx};
 use sandbox::Sandbox;
 use support::{array, assert_close, small_machine};
 use text::Model;
@@ -45,8 +52,20 @@ impl Model {
                 options = options.input(name, array(dtype, &given.sizes(), &given.values));
             }
         }
-        let graph = load_onnx(self.sandbox().path("m.onnx"), &options)?;
-        Simulator::new().run(graph).map_err(|failure| failure.diagnostics)
+        let sandbox = self.sandbox();
+        let graph = load_onnx(sandbox.path("m.onnx"), &options)?;
+        let model = Workload::open(sandbox.path("m.onnx"))?.onnx(options);
+        let mut report = Simulator::new().run(graph).map_err(|failure| failure.diagnostics)?;
+        if report.stages().len() > 1 {
+            // A workload may cut it once more, which changes the order of its sums.
+            report = model.run(&Simulator::new()).unwrap();
+        }
+
+        // No run may spoil the next, by work in place or by memory that is used again.
+        let mut engine = model.compile(&Simulator::new()).unwrap().load()?;
+        (0..2).try_for_each(|_| engine.run("main"))?;
+        assert!(engine.report().unwrap().outputs == report.outputs, "{}", self.text);
+        Ok(report)
     }
 
     #[track_caller]

@@ -4,7 +4,7 @@
 //! - `input x f32 [2,n]` and `weight w f32 [3]` may end in their values, as `[1,2,3]`, or in the
 //!   range to draw them from, as `0..5`. The default is `-1..1`. A symbolic input has no values.
 //! - `y = Op x 0.5 [1,2] _ axis=1` is a node called `y`. A number is a constant of f32, a list is
-//!   one of int64, and `_` is an input that is left out.
+//!   one of int64, and `_` is an input that is left out. `alpha=@slope` is a function's attribute.
 //! - `output y z` replaces the default, which is the last node's result.
 
 use std::collections::BTreeMap;
@@ -24,15 +24,16 @@ pub struct Model {
     pub text: String,
     pub opset: i64,
     pub graph: GraphProto,
+    functions: Vec<FunctionProto>,
     /// Those of the inputs, the weights and the constants.
     pub values: BTreeMap<String, Values>,
 }
 
 impl Model {
     pub fn new(text: &str) -> Self {
-        let (graph, values) = Default::default();
+        let (graph, functions, values) = Default::default();
         let (mut model, mut dice) =
-            (Self { text: text.to_owned(), opset: 21, graph, values }, Dice::new(0));
+            (Self { text: text.to_owned(), opset: 21, graph, functions, values }, Dice::new(0));
         for statement in text.split(['\n', ';']) {
             match Vec::from_iter(statement.split_whitespace())[..] {
                 [] => {}
@@ -60,10 +61,39 @@ impl Model {
         model
     }
 
+    /// Gives a node an attribute that is a graph.
+    pub fn with(self, node: &str, attribute: &str, body: &str) -> Self {
+        self.with_body(node, attribute, Self::new(body))
+    }
+
+    pub fn with_body(mut self, node: &str, attribute: &str, body: Self) -> Self {
+        let (name, g) = (attribute.into(), Some(Box::new(body.graph)));
+        let node = self.graph.node.iter_mut().find(|own| own.name == node).unwrap();
+        node.attribute.push(AttributeProto { name, g, r#type: 5, ..Default::default() });
+        self
+    }
+
+    /// Adds a function. `head` is its name and its attributes, as in `F rate slope=0.5`.
+    pub fn defining(mut self, head: &str, body: &str) -> Self {
+        let (body, words) = (Self::new(body), Vec::from_iter(head.split(' ')));
+        let defaults = words.iter().filter_map(|word| word.split_once('='));
+        self.functions.push(FunctionProto {
+            name: words[0].into(),
+            input: body.inputs().map(str::to_owned).collect(),
+            output: body.outputs().map(str::to_owned).collect(),
+            attribute: words[1..].iter().filter(|x| !x.contains('=')).map(|&x| x.into()).collect(),
+            attribute_proto: defaults.map(|(key, value)| attribute(key, value)).collect(),
+            node: body.graph.node,
+            ..Default::default()
+        });
+        self
+    }
+
     pub fn bytes(&self) -> Vec<u8> {
         let opset_import = vec![OperatorSetIdProto { domain: String::new(), version: self.opset }];
         let graph = Some(self.graph.clone());
-        ModelProto { ir_version: 10, graph, opset_import, functions: Vec::new() }.encode_to_vec()
+        ModelProto { ir_version: 10, graph, opset_import, functions: self.functions.clone() }
+            .encode_to_vec()
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &str> {
@@ -179,7 +209,9 @@ fn declared(name: &str, ty: &str, shape: &str) -> ValueInfoProto {
 
 fn attribute(name: &str, value: &str) -> AttributeProto {
     let named = |r#type| AttributeProto { name: name.into(), r#type, ..Default::default() };
-    if value.starts_with('[') {
+    if let Some(outer) = value.strip_prefix('@') {
+        AttributeProto { ref_attr_name: outer.into(), ..named(AttributeProto::FLOAT) }
+    } else if value.starts_with('[') {
         let ints = list(value).map(|number| number.parse().unwrap()).collect();
         AttributeProto { ints, ..named(AttributeProto::INTS) }
     } else if let Some(int) =

@@ -79,11 +79,14 @@ fn an_op_is_onnxs_own_only_in_its_domain_and_without_an_overload() {
     model("Neg", &bytes(7, "ai.onnx"), &zeros(), &opset("ai.onnx")).succeed("check m.onnx");
     model("Relu", &[], &zeros(), &opset("ai.onnx.ml")).fail("check m.onnx", 2, "syntax");
     for (domain, overload, name) in [("mine", "", "mine.Neg"), ("", "fast", "Neg:fast")] {
-        let function = [bytes(1, "Neg"), bytes(10, domain), bytes(13, overload)].concat();
         let node = [bytes(7, domain), bytes(8, overload)].concat();
-        let sandbox = model("Neg", &node, &zeros(), &[opset(domain), bytes(25, function)].concat());
+        let own =
+            [bytes(1, "Neg"), bytes(10, domain), bytes(13, overload), bytes(4, "a"), bytes(5, "a")];
+        let defined = [opset(domain), bytes(25, own.concat())].concat();
+        model("Neg", &node, &zeros(), &defined).succeed("check m.onnx");
+        let sandbox = model("Neg", &node, &zeros(), &opset(domain));
         let result = sandbox.fail("check m.onnx", 2, "unsupported").to_string();
-        assert!(result.contains(name) && result.contains("inline_local_functions"), "{result}");
+        assert!(result.contains(name), "{result}");
     }
 }
 
@@ -94,7 +97,7 @@ fn a_reference_to_an_attribute_is_not_taken_for_zero() {
 }
 
 #[test]
-fn nesting_has_a_limit_that_subgraphs_do_not_reach() {
+fn nesting_has_a_limit() {
     // The start and the end of a group with an unknown number.
     let groups = |depth| [3, 4].map(|wire| varint(99 << 3 | wire).repeat(depth)).concat();
     let nested = |depth| model("Neg", &[], &zeros(), &[opset(""), groups(depth)].concat());
@@ -103,5 +106,5 @@ fn nesting_has_a_limit_that_subgraphs_do_not_reach() {
     nested(1_000_000).fail("check m.onnx", 2, "limit");
 
     let branch = (0..2000).fold(Vec::new(), |node, _| bytes(5, bytes(6, bytes(1, node))));
-    model("If", &branch, &zeros(), &opset("")).fail("check m.onnx", 2, "unsupported");
+    model("If", &branch, &zeros(), &opset("")).fail("check m.onnx", 2, "limit");
 }

@@ -5,6 +5,7 @@ use ipusim::ops::{
     NormWhiten, Op, Out,
 };
 use ipusim::{Code, DType, Graph, Init, Machine, Map, Simulator, StepKind, Tensor};
+use ipusim_graph::internal::*;
 
 use crate::support::{Dice, assert_close, iota, rounded, small_machine};
 use crate::{columns, epsilon, run};

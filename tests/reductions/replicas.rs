@@ -1,6 +1,8 @@
 //! Work across replicas.
 
-use ipusim::ops::{AllReduce, BatchNorm, BatchNormGrad, NormStatistics, Op, Operation};
+use ipusim::ops::{
+    AllGather, AllReduce, BatchNorm, BatchNormGrad, NormStatistics, Op, Operation, ReduceScatter,
+};
 use ipusim::{Code, DType, Graph, Init, Map, Simulator, StepKind, Tensor};
 
 use crate::norms::Layer;
@@ -81,26 +83,58 @@ fn all_reduce_gives_each_group_its_own_result() {
 }
 
 #[test]
-fn all_reduce_pays_for_the_links_in_each_round() {
-    let mut graph = replicated(64, 4);
-    let machine = graph.machine().clone();
-    AllReduce::new(iota(&mut graph, "x", DType::F32, &[1 << 18], Map::LINEAR))
-        .add_to(&mut graph)
-        .unwrap();
-    assert_eq!(
-        AllReduce::new(graph.tensor("y", DType::F32, &[]).unwrap())
-            .group_size(3)
-            .add_to(&mut graph)
-            .unwrap_err()
-            .code,
-        Code::BadValue
-    );
-    let cycles = Simulator::new().estimate(graph).unwrap().timing.cycles;
-    assert_eq!(cycles.sync, machine.run_start_cycles() + machine.global_sync_cycles() * 2);
-    assert_eq!(
-        cycles.exchange,
-        (machine.exchange_latency_cycles() + machine.link_time(ipusim::Bytes(1 << 20), 1)) * 2
-    );
+fn large_tensors_go_round_a_ring_and_every_replica_gets_the_same_bits() {
+    for seed in 0..40 {
+        let mut dice = Dice::new(seed);
+        let (group, groups) = (dice.pick(&[2, 3, 4, 6, 8]), dice.pick(&[1, 2]));
+        let (mut graph, dtype) =
+            (replicated(dice.pick(&[1, 3]), group * groups), dice.pick(&[DType::F16, DType::F32]));
+        let shape = [dice.pick(&[1u64, 7, 24, 1001]), dice.pick(&[1, 3, 11])];
+        let (len, part) =
+            ((shape[0] * shape[1]) as usize, (shape[0].div_ceil(group) * shape[1]) as usize);
+        let values =
+            rounded(dtype, (0..len as u64 * group * groups).map(|_| dice.between(-1.0, 1.0)));
+        let x = sharded(&mut dice, &mut graph, dtype, &shape, &values);
+        let scattered = ReduceScatter::new(&x).group_size(group).add_to(&mut graph).unwrap();
+        let gathered = AllGather::new(&x).group_size(group).add_to(&mut graph).unwrap();
+        let summed = AllReduce::new(&x).group_size(group).out(&x).add_to(&mut graph).unwrap();
+
+        let ([scattered, gathered, summed], group) = (
+            <[_; 3]>::try_from(run(graph, &[scattered, gathered, summed]).0).unwrap(),
+            group as usize,
+        );
+        for (place, values) in values.chunks(len * group).enumerate() {
+            let sum =
+                |index: usize| values.iter().skip(index).step_by(len).filter(|_| index < len).sum();
+            let sums = Vec::from_iter((0..part * group).map(sum));
+            let own =
+                |all: &[f64], each: usize| all[place * group * each..][..group * each].to_vec();
+            assert_close(&own(&scattered, part), &sums, |_| 30.0 * epsilon(dtype), &seed);
+            assert_eq!(own(&gathered, len * group), values.repeat(group), "seed {seed}");
+            let summed = own(&summed, len);
+            assert_close(&summed[..len], &sums[..len], |_| 30.0 * epsilon(dtype), &seed);
+            assert_eq!(summed, summed[..len].repeat(group), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn all_reduce_sends_and_keeps_no_more_than_a_ring_and_has_few_rounds_if_it_is_small() {
+    let estimate = |len: u64| {
+        let mut graph = replicated(64, 8);
+        let x = iota(&mut graph, "x", DType::F32, &[len], Map::LINEAR);
+        AllReduce::new(&x).out(&x).add_to(&mut graph).unwrap();
+        assert_eq!(
+            AllReduce::new(&x).group_size(3).add_to(&mut graph).unwrap_err().code,
+            Code::BadValue
+        );
+        Simulator::new().estimate(graph).unwrap()
+    };
+    let (small, large, bytes) = (estimate(16), estimate(1 << 22), 4 << 22);
+    assert_eq!(large.timing.chips[0].links.sent.0, 2 * 7 * bytes / 8);
+    assert!(large.memory.total_bytes.0 - small.memory.total_bytes.0 < bytes + bytes / 4);
+    let rounds = small.timing.steps.iter().filter(|step| step.kind == StepKind::Exchange);
+    assert_eq!(rounds.map(|step| step.runs).sum::<u64>(), 3);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use ipusim::ops::{Accumulate, Op, Operation, Reduce, ReduceMany, Scale};
 use ipusim::{Code, DType, Graph, Init, Machine, Map, Report, Simulator, StepKind, Tensor, TileId};
+use ipusim_graph::internal::*;
 
 use crate::run;
 use crate::support::{iota, small_machine};
@@ -209,7 +210,7 @@ fn a_long_reduction_takes_stages_while_they_pay() {
     let steps = Simulator::new().estimate(graph).unwrap().timing.steps;
     let compute = steps
         .iter()
-        .filter(|step| step.kind == StepKind::Compute)
+        .filter(|step| step.kind == StepKind::Compute && !step.name.ends_with("/copy_in"))
         .map(|step| (step.name.as_str(), step.tiles));
     let expected = [
         ("reduce/on_tile", 1195),
@@ -229,7 +230,7 @@ fn the_first_stage_is_skipped_when_no_tile_has_two_of_a_column() {
         .unwrap();
     let (values, report) = run(graph, &[y]);
     assert_eq!(values[0][0], (0..8).map(|row| f64::from(16 * row * row)).sum::<f64>());
-    assert!(report.timing.steps[1..].iter().all(|step| step.name == "reduce/final"));
+    assert!(report.timing.steps[1..].iter().all(|step| step.name.starts_with("reduce/final")));
 }
 
 #[test]

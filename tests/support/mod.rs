@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
 use ipusim::{Array, DType, Graph, Init, Machine, Map, Slice, Tensor, TileId};
+use ipusim_graph::internal::*;
 use ipusim_vertex::Elements;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 import bench_codelets
 import bench_growth
 import bench_networks
+import bench_pods
+import bench_poplar
+import bench_python
 import bench_statistics
 from measure import Row
 
@@ -13,7 +16,10 @@ BENCHMARKS: list[Callable[[], Iterator[Row]]] = [
     *bench_networks.BENCHMARKS,
     *bench_statistics.BENCHMARKS,
     *bench_growth.BENCHMARKS,
+    *bench_pods.BENCHMARKS,
     *bench_codelets.BENCHMARKS,
+    *bench_python.BENCHMARKS,
+    *bench_poplar.BENCHMARKS,
 ]
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from driver import ipusim
-from measure import Row, typical
+from measure import Row, best, typical
 
 GRAPH = """
 version = 1
@@ -31,6 +31,19 @@ codelet = "{codelet}"
 each = {{ t = "num_tiles" }}
 tile = "t"
 fields = {{ {fields} }}
+"""
+
+CLASS = """
+struct KNUMBER : poplar::Vertex {
+  poplar::InOut<poplar::Vector<float>> y;
+  void compute() { for (unsigned i = 0; i < y.size(); ++i) y[i] = y[i] * NUMBER + 1; }
+};
+"""
+CLASSES = """
+version = 1
+tensors.y = {{ type = "f32", shape = [{count}, 8], init = 1 }}
+compute_sets.all = [{vertices}]
+program = [{{ op = "execute", compute_set = "all" }}]
 """
 
 # What `new codelet` writes, which works in place; and two vectorised loops that fill an `Output`.
@@ -62,6 +75,38 @@ def run_edited(source: Path, edits: Iterator[int]) -> float:
     return run(source.parent)
 
 
+def run_seconds(folder: Path, source: str) -> float:
+    """A whole run, which must have been timed as `source` says."""
+    ran = ipusim("run", folder / f"{source}.toml", "--codelets", folder)
+    sources = {one["source"] for x in ran.result["steps"] for one in x.get("cycle_sources", [])}
+    assert sources == {source}, sources
+    return 1e3 * ran.seconds
+
+
+def counting(folder: Path, language: str, title: str) -> Row:
+    ipusim("new", "codelet", "Axpy", "--dir", folder, "--lang", language)
+    fields = 'x = "x[t]", y = "y[t]", scale = 2'
+    graph = GRAPH.format(codelet="Axpy<f32>", result="f32", fields=fields)
+    (folder / "counted.toml").write_text(graph)
+    (folder / "graph.toml").write_text(graph + "cycles = 1\n")
+    counted, declared = (partial(run_seconds, folder, source) for source in ["counted", "graph"])
+    counted(), declared()
+    return Row(f"A run of a {title} codelet: counted / declared", *best(counted, declared), "ms", 3)
+
+
+def run_classes(folder: Path, count: int, edits: Iterator[int]) -> float:
+    """A run of a file that has just been edited, and whose every class the graph names."""
+    numbers = range(count)
+    classes = "".join(CLASS.replace("NUMBER", str(number)) for number in numbers)
+    folder.mkdir(exist_ok=True)
+    (folder / "k.cpp").write_text(
+        f"#include <poplar/Vertex.hpp>\n{classes}// Edit {next(edits)}.\n"
+    )
+    vertices = (f'{{ codelet = "K{n}", tile = {n}, fields.y = "y[{n}]" }}' for n in numbers)
+    (folder / "graph.toml").write_text(CLASSES.format(count=count, vertices=", ".join(vertices)))
+    return run(folder)
+
+
 def codelets() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         graph = Path(name) / "graph.toml"
@@ -79,6 +124,12 @@ def codelets() -> Iterator[Row]:
             edited = partial(run_edited, Path(made["files"][0]), itertools.count())
             row = f"A run of a {title} codelet: unchanged / edited"
             yield Row(row, *typical(partial(run, folder), edited), "ms", 0.1)
+            yield counting(Path(name) / f"counted_{language}", language, title)
+
+        many, one = (
+            partial(run_classes, Path(name) / str(n), n, itertools.count()) for n in [30, 1]
+        )
+        yield Row("An edited C++ file: 30 classes / one", *best(many, one), "ms", 3)
 
 
 BENCHMARKS = [codelets]

@@ -104,16 +104,14 @@ def norm_step() -> Iterator[Row]:
 
 
 def validation() -> Iterator[Row]:
-    if "IPUSIM_FIGURES" not in os.environ:
-        print("The validation table was not timed: IPUSIM_FIGURES does not name its folder.")
-        return
-    folder = Path(os.environ["IPUSIM_FIGURES"])
+    folder = Path("xtask/validation")
     rows = list(csv.DictReader((folder / "cycles.csv").read_text().splitlines()))
 
     def estimate(row: dict[str, str]) -> None:
         machine = [f"--machine={row['machine']}", f"--set=tiles_per_ipu={row['tiles_per_ipu']}"]
-        graph = folder / "graphs" / f"{row['graph']}.toml"
-        ipusim("estimate", graph, *machine, "--allow-oom", "--threads=1")
+        graph = folder / "workloads" / f"{row['workload']}.toml"
+        params = [f"--param={param}" for param in row["params"].split()]
+        ipusim("estimate", graph, *machine, *params, "--allow-oom", "--threads=1")
 
     with ThreadPoolExecutor(CORES) as pool:
         ours = timed(lambda: list(pool.map(estimate, rows)))

@@ -1,7 +1,8 @@
 """Runs the test cases in the onnx wheel, and holds the verdicts to the checked-in list.
 
 With `--update`, it rewrites that list and the manual's table of ops. A case that gives a wrong
-value, or any error but `unsupported`, fails the check even then.
+value, or any error but `unsupported`, fails the check even then. Other arguments are parts of
+the names of cases: only those are run, and their verdicts are printed.
 """
 
 import difflib
@@ -24,29 +25,28 @@ from onnx import TensorProto, numpy_helper
 CASES = Path(onnx.__file__).parent / "backend/test/data"
 SUITES = ["node", "simple", "pytorch-converted", "pytorch-operator"]
 LIST = Path("tests/onnx/conformance.txt")
+TABLE = Path("crates/onnx/src/import/table.rs")
 MANUAL = Path("docs/onnx.md")
 GENERATED = re.compile(r"(?<=<!-- conformance -->\n).*(?=<!-- end -->)", re.DOTALL)
 
 # Those of ONNX's own runner.
 TOLERANCES = {"rtol": 1e-3, "atol": 1e-7}
 LEAST_PASSING = 0.97
+LEAST_NODE_TESTS = 1200
 TIMEOUT_SECONDS = 120
 # The values are what is judged, and one pooling case has windows too large for a tile.
 FLAGS = ["--threads=1", "--allow-oom"]
 TABLE_COLUMNS = 4
 
-OPS = frozenset(
-    """Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast CastLike Ceil Clip Concat
-    Constant ConstantOfShape Conv ConvTranspose Cos Div Dropout Elu Equal Erf Exp Expand Flatten
-    Floor Gather Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual GroupNormalization
-    HardSigmoid HardSwish Identity InstanceNormalization IsInf IsNaN LayerNormalization LeakyRelu
-    Less LessOrEqual Log LogSoftmax LRN MatMul Max MaxPool Mean Min Mod Mul Neg Not Or Pad Pow PRelu
-    Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
-    ReduceProd ReduceSum ReduceSumSquare Relu Reshape RMSNormalization Round Shape Sigmoid Sign Sin
-    Size Slice Softmax Softplus Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu Unsqueeze Where
-    Xor""".split()
-)
-TYPES = frozenset(
+OPS = frozenset(re.findall(r'^ +"(?:[a-z.]+\.)?(\w+)" =>', TABLE.read_text("utf-8"), re.MULTILINE))
+# Their expected values are draws from NumPy's generator, which no other can repeat.
+RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero))")
+# Their expected values have the rounding errors of NumPy's transform where the truth is 0, and
+# those are past ONNX's tolerance. They are held to this one, and are not counted as passing.
+NOISY, NOISE = re.compile(r"test_dft_inverse"), 1e-6
+# The host sees them as float32.
+EIGHT_BIT_FLOATS = frozenset([TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2FNUZ])
+TYPES = EIGHT_BIT_FLOATS | frozenset(
     TensorProto.DataType.Value(name)
     for name in "FLOAT FLOAT16 INT64 INT32 UINT32 INT16 UINT16 INT8 UINT8 BOOL".split()
 )
@@ -61,9 +61,14 @@ class Case:
     verdict: str
 
 
+def ops_of(graph: onnx.GraphProto) -> set[str]:
+    bodies = [x.g for node in graph.node for x in node.attribute if x.HasField("g")]
+    return {node.op_type for node in graph.node}.union(*map(ops_of, bodies))
+
+
 def run_case(folder: Path) -> Case:
     graph = onnx.load(folder / "model.onnx").graph
-    ops = {node.op_type for node in graph.node}
+    ops = ops_of(graph)
     types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
     suite = folder.parent.name
     verdicts = {judge(graph, data) for data in sorted(folder.glob("test_data_set_*"))}
@@ -97,13 +102,20 @@ def compare(graph: onnx.GraphProto, data: Path, outputs: dict[str, np.ndarray]) 
     for place, value in enumerate(graph.output):
         ours = outputs[value.name]
         theirs = numpy_helper.to_array(onnx.load_tensor(data / f"output_{place}.pb"))
+        if value.type.tensor_type.elem_type in EIGHT_BIT_FLOATS:
+            theirs = theirs.astype(np.float32)
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             return f"WRONG: {ours.dtype} {ours.shape}, not {theirs.dtype} {theirs.shape}"
+        if RANDOM.match(data.parent.name):
+            return "random: its type and shape are right"
         if ours.dtype.kind == "f":
             rtol, atol = TOLERANCES["rtol"], TOLERANCES["atol"]
             agree = np.isclose(ours.astype(float), theirs.astype(float), rtol, atol, equal_nan=True)
         else:
             agree = ours == theirs
+        if not agree.all() and NOISY.match(data.parent.name):
+            if np.allclose(ours, theirs, TOLERANCES["rtol"], NOISE):
+                return f"near: within {NOISE} of an expected value that has rounding errors"
         if not agree.all():
             return f"WRONG: `{value.name}` has {ours[~agree][:3]}, not {theirs[~agree][:3]}"
     return "pass"
@@ -116,11 +128,13 @@ def passing(cases: list[Case]) -> int:
 def summary(cases: list[Case]) -> str:
     in_scope = [case for case in cases if case.is_in_scope]
     refused = sum(case.verdict.startswith("unsupported") for case in cases)
+    drawn, near = (sum(case.verdict.startswith(x) for case in cases) for x in ("random", "near"))
     return (
         f"Of the {len(in_scope):,} node tests in onnx {onnx.__version__} that use only these ops"
         f" and the device's types, {passing(in_scope):,} pass"
         f" ({100 * passing(in_scope) / len(in_scope):.1f} %).\nOf all its {len(cases):,} cases,"
-        f" {passing(cases):,} pass and {refused:,} say `unsupported`.\n"
+        f" {passing(cases):,} pass, and {refused:,} say `unsupported`. {drawn} draw random numbers"
+        f" and cannot be compared, and {near} expect NumPy's rounding errors.\n"
     )
 
 
@@ -130,9 +144,8 @@ def table(cases: list[Case]) -> str:
     for case in cases:
         for op in case.ops if case.is_in_scope else ():
             users[op].append(case)
-    cells = [
-        f"{op} | {passing(users[op])} of {len(users[op])}" for op in sorted(OPS, key=str.lower)
-    ]
+    counts = {op: f"{passing(cases)} of {len(cases)}" for op, cases in users.items()}
+    cells = [f"{op} | {counts.get(op, 'no case')}" for op in sorted(OPS, key=str.lower)]
     height = -(-len(cells) // TABLE_COLUMNS)
     cells += ["|"] * (height * TABLE_COLUMNS - len(cells))
     rows = [["Op | Pass"] * TABLE_COLUMNS, ["--- | ---:"] * TABLE_COLUMNS]
@@ -142,16 +155,21 @@ def table(cases: list[Case]) -> str:
 
 def main() -> None:
     folders = [path.parent for x in SUITES for path in sorted((CASES / x).glob("*/model.onnx"))]
+    parts = [part for part in sys.argv[1:] if part != "--update"]
+    folders = [x for x in folders if not parts or any(part in x.name for part in parts)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         cases = list(pool.map(run_case, folders))
+    if parts:
+        print(*(f"{case.name}  {case.verdict}" for case in cases), sep="\n")
+        sys.exit(not cases or any(case.verdict.startswith("WRONG") for case in cases))
     print(summary(cases), end="")
 
     faults = [f"{case.name}: {case.verdict}" for case in cases if case.verdict.startswith("WRONG")]
     in_scope = [case for case in cases if case.is_in_scope]
     if passing(in_scope) < LEAST_PASSING * len(in_scope):
         faults.append(f"fewer than {LEAST_PASSING:.0%} pass")
-    unlisted = {op for case in cases if case.verdict == "pass" for op in case.ops} - OPS
-    faults += [f"{op} passes, but is not among the ops of {__file__}" for op in sorted(unlisted)]
+    if passing(in_scope) < LEAST_NODE_TESTS:
+        faults.append(f"fewer than {LEAST_NODE_TESTS:,} node tests pass")
 
     generated = f"{table(cases)}\n{summary(cases)}"
     wanted = {

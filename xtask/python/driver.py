@@ -26,7 +26,8 @@ def ipusim(*arguments: str | Path) -> Outcome:
     done = subprocess.run(command(*arguments), stdout=subprocess.PIPE, check=False)
     seconds = time.perf_counter() - start
     if done.returncode != 0:
-        sys.exit(f"ipusim ended with {done.returncode}: {done.stdout.decode()}")
+        diagnostics = done.stdout.decode().split('"diagnostics":')[-1]
+        sys.exit(f"ipusim ended with {done.returncode}: {' '.join(diagnostics.split())}")
     return Outcome(json.loads(done.stdout), seconds)
 
 

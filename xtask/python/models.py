@@ -1,4 +1,4 @@
-"""Real networks against onnxruntime: MiniLM, and the `light` networks of the onnx wheel."""
+"""Real networks against onnxruntime: MiniLM, the onnx wheel's, and small exports from PyTorch."""
 
 import tempfile
 from pathlib import Path
@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 from driver import ipusim
+from exports import small_exports
 from huggingface_hub import hf_hub_download
-from onnx import numpy_helper
+from nodes import Node
+from onnx import TensorProto, helper, numpy_helper
 from peers import Arrays, Verdicts, run_checks, simulate, with_onnxruntime
 from random_models import random_models
+from random_nodes import random_nodes, save
 from tokenizers import Tokenizer
 
 F32_TOLERANCE = 1e-3
@@ -45,6 +48,48 @@ def minilm(verdicts: Verdicts) -> None:
     verdicts.agree("MiniLM in f16", half, theirs, F16_TOLERANCE)
 
 
+def quantised(verdicts: Verdicts) -> None:
+    """The last bit of a float can move an activation by a whole step, which then spreads. So two
+    runtimes agree only as well as the model's own rounding lets either agree with the floats."""
+    model = Path(hf_hub_download(MINILM, "onnx/model_quantized.onnx"))
+    inputs, name = minilm_inputs(SENTENCES), "last_hidden_state"
+    ours, theirs = simulate(model, inputs).outputs, with_onnxruntime(model, inputs)
+    exact, is_word = with_onnxruntime(minilm_model(), inputs), inputs["attention_mask"] > 0
+    apart, our_error, rounding = (
+        np.sqrt(np.mean((a[name] - b[name])[is_word] ** 2))
+        for a, b in [(ours, theirs), (ours, exact), (theirs, exact)]
+    )
+    figures = (
+        f"in root mean square, {apart:.3f} from onnxruntime and {our_error:.3f} from the model in"
+        f" floats, from which onnxruntime is {rounding:.3f}"
+    )
+    verdicts.hold("quantised MiniLM", max(apart, our_error) <= 1.1 * rounding, figures)
+
+
+def f8_casts(verdicts: Verdicts) -> None:
+    """Of every f16, and of every byte, against ml_dtypes: on the device, and folded."""
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    for code in (TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2FNUZ):
+        narrow = helper.tensor_dtype_to_np_dtype(code)
+        every = np.arange(256, dtype=np.uint8).view(narrow)
+        most = np.nanmax(every.astype(np.float16))
+        for name, x, to, saturate, wanted in [
+            ("from f16", halves, code, 0, halves.astype(narrow)),
+            ("saturating", halves, code, 1, halves.clip(-most, most).astype(narrow)),
+            ("to f32", every, TensorProto.FLOAT, 1, every),
+        ]:
+            node = Node("Cast", [x], {"to": to, "saturate": saturate}, opset=24)
+            given = {"x0": x.astype(np.float32)}
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "model.onnx")
+                save(node, {}, {"x0": x}, path)
+                ours = [simulate(path, given).outputs["y0"]]
+                save(node, {"x0": x}, {}, path)
+                ours.append(simulate(path, {}).outputs["y0"])
+            agree = all(np.array_equal(y, wanted.astype(np.float32), equal_nan=True) for y in ours)
+            verdicts.hold(f"{narrow} {name}", agree, f"{x.size:,} values")
+
+
 def with_random_weights(model: onnx.ModelProto, rng: np.random.Generator) -> onnx.ModelProto:
     """A light network fills each weight with one number. These keep the activations near 1."""
     graph = model.graph
@@ -67,12 +112,12 @@ def with_random_weights(model: onnx.ModelProto, rng: np.random.Generator) -> onn
 
     # A softmax can hide errors in all but the top class, so its input is compared too.
     logits = [node.input[0] for node in nodes if node.op_type == "Softmax"]
-    outputs = [*graph.output, *map(onnx.helper.make_empty_tensor_value_info, logits)]
+    outputs = [*graph.output, *map(helper.make_empty_tensor_value_info, logits)]
     used = {name for node in nodes for name in node.input}
     inputs = [value for value in graph.input if value.name in used - stored.keys()]
     weights = [numpy_helper.from_array(values, name) for name, values in stored.items()]
-    graph = onnx.helper.make_graph(nodes, graph.name, inputs, outputs, weights)
-    return onnx.helper.make_model(graph, opset_imports=model.opset_import, ir_version=4)
+    graph = helper.make_graph(nodes, graph.name, inputs, outputs, weights)
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=4)
 
 
 def light(verdicts: Verdicts) -> None:
@@ -95,4 +140,4 @@ def light(verdicts: Verdicts) -> None:
 
 
 if __name__ == "__main__":
-    run_checks([minilm, light, random_models])
+    run_checks([minilm, quantised, light, small_exports, random_models, random_nodes, f8_casts])

@@ -1,25 +1,24 @@
-"""Drives the pages and opens traces in headless Chromium, and tries the schema on the examples."""
+"""Drives the pages in Chromium and Firefox, reads traces, and tries the schema on the examples."""
 
 import json
-import os
 import re
-import shutil
 import subprocess
-import sys
 import tempfile
 import time
 import tomllib
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import jsonschema  # type: ignore[import-untyped]
+from browsers import Held, colours_in, in_each_browser, numbers, picture, point, report, settle
 from driver import command, ipusim
 from models import LIGHT
 from peers import Verdicts, cache, run_checks
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Page
+from questions import QUESTIONS
+from traces import trace
+
+from ipusim import load
 
 TABS = ["summary", "timeline", "memory", "layouts", "steps"]
 KINDS = ["compute", "exchange", "sync", "host"]
@@ -27,59 +26,15 @@ MOST_BYTES = 10_000_000
 HOSTILE = "</script><img src=x onerror=alert(1)><!--"
 
 
-def chromium() -> str:
-    names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
-    found = next(filter(None, map(shutil.which, names)), None)
-    return found or sys.exit("this needs Chromium: `apt-get install chromium`, or set $CHROMIUM")
-
-
-@contextmanager
-def opened(path: Path, verdicts: Verdicts, name: str) -> Iterator[Page]:
-    """Holds the page to no error, no dialog and no request while it is open."""
-    faults: list[str] = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium())
-        page = browser.new_page(viewport={"width": 1400, "height": 820})
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error.message))
-        page.on("dialog", lambda dialog: faults.append("a dialog opened"))
-        page.on("request", lambda x: None if x.url == path.as_uri() else faults.append(x.url))
-        page.goto(path.as_uri())
-        page.wait_for_selector(".card")
-        yield page
-        browser.close()
-    verdicts.hold(f"{name}: no console error or request", not faults, faults)
-
-
-def settle(page: Page) -> None:
-    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-
-
-def number(page: Page, selector: str) -> int:
-    return int(re.sub(r"\D", "", page.inner_text(selector)))
-
-
-def colours_in(page: Page, selector: str) -> int:
-    """Reads a copy, since reading the canvas itself gets a warning on the console."""
-    script = """(canvas) => {
-        const pen = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
-        pen.drawImage(canvas, 0, 0);
-        const { data } = pen.getImageData(0, 0, canvas.width, canvas.height);
-        return new Set(new Uint32Array(data.buffer).filter(Boolean)).size;
-    }"""
-    return int(page.eval_on_selector(selector, script))
-
-
 def words(text: str) -> list[str]:
     return sorted(re.findall(r"\w+", text))
 
 
-def check_timeline(page: Page, graph: list[str], result: dict[str, Any]) -> dict[str, bool]:
+def check_timeline(page: Page, graph: list[str], result: dict[str, Any]) -> Held:
     page.click("#tab-timeline")
     settle(page)
-    whole, box = page.inner_text("#range"), page.locator("#timeline").bounding_box()
-    assert box
-    page.mouse.move(box["x"] + box["width"] * 0.4, box["y"] + 60)
+    whole = page.inner_text("#range")
+    page.mouse.move(*point(page, "#timeline", 0.4, 110))
     start = time.perf_counter()
     page.mouse.wheel(0, -300)
     page.wait_for_function(
@@ -88,6 +43,8 @@ def check_timeline(page: Page, graph: list[str], result: dict[str, Any]) -> dict
     print(f"        zooming took {1e3 * (time.perf_counter() - start):.0f} ms")
     page.mouse.down()
     page.mouse.up()
+    if page.inner_text("#step-kind") == "loop":
+        page.mouse.click(*point(page, "#timeline", 0.4, 110))
     name, kind = page.inner_text("#step-name"), page.inner_text("#step-kind")
     told = subprocess.run(command("explain", *graph, name)[:-1], capture_output=True, check=False)
     blocks = re.split(r"^(\S.*)\n", told.stdout.decode(), flags=re.MULTILINE)
@@ -109,23 +66,17 @@ def check_timeline(page: Page, graph: list[str], result: dict[str, Any]) -> dict
 
 def check_profile(verdicts: Verdicts, name: str, graph: list[str]) -> None:
     """Leaves a picture of each view beside the page."""
-    path = (cache().parent / "pages" / f"{name}.html").resolve()
-    path.parent.mkdir(exist_ok=True)
-    path.unlink(missing_ok=True)
-    done = subprocess.run(
-        command("estimate", *graph, "--per-tile", f"--report={path}"),
-        capture_output=True,
-        check=False,
-    )
-    result = json.loads(done.stdout)
+    path, result = report(name, "estimate", *graph, "--per-tile")
     cycles, memory, steps = result["cycles"], result["memory"], result["steps"]
     verdicts.hold(f"{name}: size", path.stat().st_size < MOST_BYTES, f"{path.stat().st_size:,}")
-    with opened(path, verdicts, name) as page:
+
+    def check(page: Page) -> Held:
         fullest = 100 * memory["max_tile_bytes"] / result["machine"]["bytes_per_tile"]
         held = {
-            "total": number(page, "#total-cycles") == cycles["total"],
+            "total": numbers(page, "#total-cycles") == [cycles["total"]],
+            "basis": "checked against nothing" in page.inner_text("#unchecked-share"),
             "kinds": all(
-                number(page, f"#cycles-{kind}") == cycles[kind] for kind in KINDS if cycles[kind]
+                numbers(page, f"#cycles-{kind}") == [cycles[kind]] for kind in KINDS if cycles[kind]
             ),
             "fullest tile": page.inner_text("#fullest-tile") == f"{fullest:.1f}%",
             "a misfit is a finding": ("is over its memory" in page.inner_text("main"))
@@ -134,13 +85,13 @@ def check_profile(verdicts: Verdicts, name: str, graph: list[str]) -> None:
         }
 
         page.click("#tab-memory")
-        page.select_option("#memory-scope", index=1)
+        page.click("#all-tiles")
         box = page.locator("#memory-by-step").bounding_box()
         assert box
         page.mouse.click(box["x"] + box["width"] - 18, box["y"] + 100)
         alive = (
             page.inner_text("#alive h2").removeprefix("Alive in "),
-            number(page, "#alive-bytes"),
+            numbers(page, "#alive-bytes")[0],
         )
         held["live bytes"] = alive in [(step["name"], step["live_bytes"]) for step in steps]
         page.click("#alive tr[tabindex]")
@@ -148,6 +99,7 @@ def check_profile(verdicts: Verdicts, name: str, graph: list[str]) -> None:
 
         page.click("#tab-steps")
         column = "#tree tbody td:nth-child(3)"
+        page.click("#close-all")
         tops = [int(text.replace(",", "")) for text in page.locator(column).all_inner_texts()]
         held["the tree adds up, in order"] = (
             sum(tops) == cycles["total"] and tops == sorted(tops)[::-1]
@@ -162,16 +114,16 @@ def check_profile(verdicts: Verdicts, name: str, graph: list[str]) -> None:
         for theme in ("light", "dark"):
             for tab in TABS:
                 page.click(f"#tab-{tab}")
-                settle(page)
-                page.screenshot(path=path.with_name(f"{name}-{tab}-{theme}.png"))
+                picture(page, f"{name}-{tab}-{theme}")
                 drawn = [x.get_attribute("id") for x in page.locator("main canvas").all()]
                 held[f"{tab} is drawn, {theme}"] = all(colours_in(page, f"#{x}") > 0 for x in drawn)
             backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
             page.click("#theme")
         held["two themes"] = len(backgrounds) == 2
         held["names are text"] = page.locator("img").count() == 0
-    failed = [what for what, is_met in held.items() if not is_met]
-    verdicts.hold(f"{name}: {len(held)} checks", not failed, failed)
+        return held
+
+    in_each_browser(verdicts, path, check, (1400, 820))
 
 
 def small(verdicts: Verdicts) -> None:
@@ -180,6 +132,25 @@ def small(verdicts: Verdicts) -> None:
 
 def resnet(verdicts: Verdicts) -> None:
     check_profile(verdicts, "resnet", [str(LIGHT / "light_resnet50.onnx")])
+
+
+def pod(verdicts: Verdicts) -> None:
+    flags = ["--machine=pod4", "--set=tiles_per_ipu=16", "--stages=2", "--micro-batches=2"]
+    path, result = report("pod", "estimate", "examples/convnet.onnx", *flags, "--train=sgd")
+
+    def check(page: Page) -> Held:
+        busy = page.locator("#chips tbody td:nth-child(2)").all_inner_texts()
+        held = {
+            "each stage's cycles": busy == [f"{stage['cycles']:,}" for stage in result["stages"]],
+            "the bubble is a finding": "Filling and draining" in page.inner_text("main"),
+        }
+        picture(page, "pod-summary")
+        page.click("#tab-timeline")
+        settle(page)
+        picture(page, "pod-timeline")
+        return held | {"the timeline is drawn": colours_in(page, "#timeline") > 0}
+
+    in_each_browser(verdicts, path, check, (1400, 820))
 
 
 def misfit(verdicts: Verdicts) -> None:
@@ -198,58 +169,42 @@ def misfit(verdicts: Verdicts) -> None:
 
 
 def sweep(verdicts: Verdicts) -> None:
-    path = (cache().parent / "pages/sweep.html").resolve()
-    path.parent.mkdir(exist_ok=True)
     keys = ["--vary=machine=gc2,gc200", "--vary=tiles_per_ipu=0,4,16,64,256,1024"]
-    points = ipusim("sweep", "examples/norm_statistics.toml", *keys, f"--report={path}").result[
-        "points"
-    ]
-    with opened(path, verdicts, "sweep") as page:
-        settle(page)
-        page.screenshot(path=path.with_suffix(".png"))
+    path, result = report("sweep", "sweep", "examples/norm_statistics.toml", *keys)
+    wanted = [f"{one['cycles']:,}" if one["cycles"] else "" for one in result["points"]]
+
+    def check(page: Page) -> Held:
+        picture(page, "sweep")
         shown = page.locator("#points tbody td:nth-child(3)").all_inner_texts()
-        wanted = [f"{point['cycles']:,}" if point["cycles"] else "" for point in points]
-        verdicts.hold("sweep: the points", shown == wanted, shown)
         page.select_option("#key", "machine")
+        settle(page)
         lines = page.locator("#lines .swatch").count()
-        verdicts.hold("sweep: the plot", lines == 5 and colours_in(page, "#plot") > 5, lines)
+        return {
+            "the points": shown == wanted,
+            "the plot": lines == 5 and colours_in(page, "#plot") > 5,
+        }
+
+    in_each_browser(verdicts, path, check)
 
 
-def trace(verdicts: Verdicts) -> None:
-    """Reads traces with the importer of DevTools' Performance panel."""
-    script = """async (text) => {
-        const { TraceModel } = await import("devtools://devtools/bundled/models/trace/trace.js");
-        const model = TraceModel.Model.createWithAllHandlers();
-        await model.parse(JSON.parse(text).traceEvents);
-        const processes = [...model.parsedTrace().data.Renderer.processes.values()];
-        const slices = ({ tree }) => [...tree.roots].map((node) => node.entry);
-        const threads = processes.flatMap((process) => [...process.threads.values()]);
-        return JSON.stringify(Object.fromEntries(threads.map((x) => [x.name, slices(x)])));
-    }"""
-    with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
-        page = playwright.chromium.launch(executable_path=chromium()).new_page()
-        page.goto("devtools://devtools/bundled/trace_app.html")
-        path = Path(folder, "trace.json")
-        graphs = ["train.toml --param=steps=3", "batch_norm_replicas.toml", "convnet.onnx"]
-        for graph, *flags in map(str.split, graphs):
-            result = ipusim("estimate", f"examples/{graph}", *flags, f"--trace={path}").result
-            tracks = json.loads(page.evaluate(script, path.read_text()))
-            # One that overlaps another is dropped or nested, and so is no root.
-            written = sum(x.get("dur", 0) > 0 for x in json.loads(path.read_text())["traceEvents"])
-            shown = sum(x["dur"] > 0 for slices in tracks.values() for x in slices)
-            verdicts.hold(f"trace of {graph}: {written} slices", shown == written, shown)
+def notebook(verdicts: Verdicts) -> None:
+    """The page in a frame of another, as the Python package gives it to a notebook."""
+    path = (cache().parent / "pages/notebook.html").resolve()
+    path.parent.mkdir(exist_ok=True)
+    frame = load("examples/norm_statistics.toml").estimate()._repr_html_()
+    path.write_text(
+        f'<!doctype html><link rel="icon" href="data:,"><p class="card">Out:</p>{frame}', "utf-8"
+    )
 
-            hertz = result["machine"]["clock_hz"]
-            ours: Counter[tuple[str, str]] = Counter()
-            for step in result["steps"]:
-                ours[step["name"], step["kind"]] += step["cycles"]
-            theirs: Counter[tuple[str, str]] = Counter()
-            for event in tracks["Steps"]:
-                theirs[event["name"], event["cat"]] += event["args"]["cycles"]
-            off = max(
-                abs(x["dur"] * 1e3 - x["args"]["cycles"] / hertz * 1e9) for x in tracks["Steps"]
-            )
-            verdicts.hold(f"trace of {graph}: steps", ours == theirs and off <= 1, f"±{off:.2f} ns")
+    def check(page: Page) -> Held:
+        inner = page.frame_locator("iframe")
+        inner.locator("#tab-steps").click()
+        return {
+            "a tab opens": inner.locator("#tab-steps").get_attribute("aria-selected") == "true",
+            "the notebook keeps its address": page.url == path.as_uri(),
+        }
+
+    in_each_browser(verdicts, path, check)
 
 
 def schema(verdicts: Verdicts) -> None:
@@ -275,4 +230,4 @@ def schema(verdicts: Verdicts) -> None:
 
 
 if __name__ == "__main__":
-    run_checks([small, resnet, misfit, sweep, trace, schema])
+    run_checks([small, resnet, pod, misfit, sweep, *QUESTIONS, notebook, trace, schema])

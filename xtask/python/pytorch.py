@@ -1,25 +1,32 @@
-"""Models as PyTorch exports them: ResNet-50 against onnxruntime, and gradients against autograd."""
+"""PyTorch's exports: whole networks against onnxruntime, gradients and training against PyTorch."""
 
 import contextlib
 import copy
 import io
+import sys
 import tempfile
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import timm  # type: ignore[import-not-found]
 import torch  # type: ignore[import-not-found]
+from architectures import ARCHITECTURES, Architecture
+from exports import FULL_TOLERANCE, SMALL, compare
 from peers import Arrays, Verdicts, cache, run_checks, simulate, with_onnxruntime
 from PIL import Image
 from skimage import data  # type: ignore[import-not-found]
 from sklearn.datasets import load_sample_images  # type: ignore[import-untyped]
+from ties import ties
 from torch import nn
 
 RESNET = "resnet50.a1_in1k"
 F32_TOLERANCE = 1e-3
+RATE = 0.01
 GRADIENT_TOLERANCES = {"f32": 1e-4, "f16": 5e-2}
 
 # At opset 13, LayerNorm and GELU are spelt out. The dynamo exporter writes external data.
@@ -30,9 +37,9 @@ EXPORTERS: dict[str, dict[str, object]] = {
 }
 
 
-def export(model: object, x: object, path: Path, **options: object) -> None:
+def export(model: object, inputs: tuple[object, ...], path: Path, **options: object) -> None:
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        torch.onnx.export(model, (x,), path, **options)
+        torch.onnx.export(model, inputs, path, **options)
 
 
 def resnet_model() -> Path:
@@ -40,7 +47,7 @@ def resnet_model() -> Path:
     if not path.exists():
         export(
             timm.create_model(RESNET, pretrained=True).eval(),
-            torch.zeros(1, 3, 224, 224),
+            (torch.zeros(1, 3, 224, 224),),
             unfinished,
             input_names=["image"],
             output_names=["logits"],
@@ -67,10 +74,55 @@ def resnet(verdicts: Verdicts) -> None:
     for name, inputs in photographs():
         theirs = with_onnxruntime(model, inputs)
         verdicts.agree(f"ResNet-50, {name}", simulate(model, inputs), theirs, F32_TOLERANCE)
-        half = simulate(model, inputs, "--precision=f16")
-        top, expected = half.outputs["logits"].argmax(), theirs["logits"].argmax()
-        figures = f"class {top}, and onnxruntime's is {expected}; {half.against(theirs)}"
-        verdicts.hold(f"ResNet-50 in f16, {name}", top == expected, figures)
+        for precision in ["f16", "f8"]:
+            narrow = simulate(model, inputs, f"--precision={precision}", "--machine=c600")
+            top, expected = narrow.outputs["logits"].argmax(), theirs["logits"].argmax()
+            figures = f"class {top}, and onnxruntime's is {expected}; {narrow.against(theirs)}"
+            verdicts.hold(f"ResNet-50 in {precision}, {name}", top == expected, figures)
+
+
+def export_both(make: Callable[[bool], Architecture], is_small: bool, folder: Path) -> list[Path]:
+    """With each exporter's defaults. The inputs are saved last, and mark the exports as done."""
+    given = folder / f"{make.__name__}.npz"
+    paths = [given.with_suffix(f".{exporter}.onnx") for exporter in ("torchscript", "dynamo")]
+    if not given.exists():
+        torch.manual_seed(0)
+        own = make(is_small)
+        inputs, names, axes = tuple(own.inputs.values()), list(own.inputs), own.open_axes
+        shapes = (tuple(axes.values()),) if axes else None
+        own.module.eval()
+        export(own.module, inputs, paths[0], input_names=names, dynamic_axes=axes, dynamo=False)
+        export(own.module, inputs, paths[1], input_names=names, dynamic_shapes=shapes)
+        np.savez(given, **{name: x.numpy() for name, x in own.inputs.items()})
+    return paths
+
+
+def exports(verdicts: Verdicts) -> None:
+    for make in ARCHITECTURES:
+        for model in export_both(make, False, cache()):
+            compare(verdicts, model, FULL_TOLERANCE)
+
+
+def pack(folder: Path) -> None:
+    """Without the exporter's notes on each node, which are stack traces and most of the file."""
+    for path in folder.glob("*.onnx"):
+        model = onnx.load(path, load_external_data=False)
+        graph = model.graph
+        parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output]
+        for part in [*parts, *graph.value_info]:
+            part.ClearField("metadata_props")
+            part.ClearField("doc_string")
+        path.write_bytes(model.SerializeToString())
+    with zipfile.ZipFile(SMALL, "w") as archive:
+        for path in sorted(folder.iterdir()):
+            archive.writestr(zipfile.ZipInfo(path.name), path.read_bytes(), zipfile.ZIP_LZMA)
+
+
+def update_small_exports() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for make in ARCHITECTURES:
+            export_both(make, True, Path(folder))
+        pack(Path(folder))
 
 
 class Network(nn.Module):  # type: ignore[misc]
@@ -157,12 +209,65 @@ def gradients(verdicts: Verdicts) -> None:
         for exporter, options in EXPORTERS.items():
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "model.onnx")
-                export(network, x, path, input_names=["x"], output_names=["y"], **options)
+                export(network, (x,), path, input_names=["x"], output_names=["y"], **options)
                 for precision, tolerance in GRADIENT_TOLERANCES.items():
                     run = simulate(path, {"x": x.numpy()}, "--grad", f"--precision={precision}")
                     name = f"{len(theirs) - 1} gradients, {make.__name__}, {exporter}, {precision}"
                     verdicts.agree(name, run, theirs, tolerance)
 
 
+class Classifier(nn.Module):  # type: ignore[misc]
+    """A network whose last dimension has classes, with its mean loss."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: object, labels: Any) -> object:  # noqa: ANN401
+        scores = self.network.function(self.network.layers, x)
+        return nn.functional.cross_entropy(scores.flatten(0, -2), labels.flatten())
+
+
+def by_optimiser(model: Any, inputs: tuple[Any, Any], name: str) -> Arrays:  # noqa: ANN401
+    """Three steps in f64: their losses, and the weights after them."""
+    exact, (x, labels), losses = copy.deepcopy(model).double(), inputs, []
+    optimiser = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[name](exact.parameters(), RATE)
+    for _ in range(3):
+        optimiser.zero_grad()
+        loss = exact(x.double() if x.is_floating_point() else x, labels)
+        loss.backward()
+        optimiser.step()
+        losses.append(loss.item())
+    weights = {
+        f"trained_{key}": weight.detach().numpy()
+        for key, weight in exact.named_parameters()
+        # Where a gradient is only rounding, Adam makes a whole step of that.
+        if name == "sgd" or not ((weight.grad != 0) & (weight.grad.abs() < 1e-12)).any()
+    }
+    return {"losses": np.array(losses)} | weights
+
+
+def training(verdicts: Verdicts) -> None:
+    spreads = ["", "--replicas=2", "--stages=3 --micro-batches=2 --recompute"]
+    for make in [convolutional, transformer]:
+        torch.manual_seed(0)
+        network, x = make()
+        model, labels = Classifier(network).eval(), torch.randint(10, network(x).shape[:-1])
+        inputs = {"x": x.numpy(), "labels": labels.numpy()}
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.onnx")
+            export(model, (x, labels), path, input_names=list(inputs), **EXPORTERS["opset 20"])
+            for optimiser in ["sgd", "adam"]:
+                theirs = by_optimiser(model, (x, labels), optimiser)
+                flags = [f"--train={optimiser}", "--steps=3", f"--learning-rate={RATE}"]
+                for spread in spreads:
+                    run = simulate(path, inputs, "--machine=pod4", *flags, *spread.split())
+                    name = f"{len(theirs) - 1} weights, {make.__name__}, {optimiser} {spread}"
+                    verdicts.agree(name, run, theirs, GRADIENT_TOLERANCES["f32"])
+
+
 if __name__ == "__main__":
-    run_checks([resnet, gradients])
+    if sys.argv[1:] == ["--update"]:
+        update_small_exports()
+    else:
+        run_checks([resnet, exports, gradients, training, ties])

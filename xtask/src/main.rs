@@ -1,5 +1,6 @@
 //! Development chores, run as `cargo xtask CHORE`.
 
+mod api;
 mod cpp;
 mod dist;
 mod kernels;
@@ -18,12 +19,15 @@ type Result<T> = std::result::Result<T, String>;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
-    /// Compares cycles with published figures, and fails if they are worse than the manual says.
+    /// Compares cycles and memory with published figures. It fails if they miss their targets, or
+    /// if docs/accuracy.md has others.
     Validate(validate::Options),
-    /// Compares the codelets' cycles with the tables of single vertices in a folder.
+    /// Holds the public Rust API to its checked-in listing, and to that of the last release.
+    Api(api::Options),
+    /// Compares the codelets' cycles with tables of single vertices.
     Vertices {
-        /// The folder of CSV files.
-        dir: PathBuf,
+        /// A folder of CSV files, to use in place of xtask/validation/vertices.
+        dir: Option<PathBuf>,
     },
     /// Measures speed and memory against peers, in one run.
     Bench {
@@ -35,9 +39,9 @@ enum Chore {
     Kernels,
     /// Makes a release archive under `target/dist`, and tries it out in another folder.
     Dist,
-    /// Drives the profile and sweep pages in headless Chromium, and checks the JSON Schema.
+    /// Drives the profile and sweep pages in Chromium and Firefox, and checks traces and the JSON Schema.
     Page {
-        /// Runs only these of `small`, `resnet`, `misfit`, `sweep`, `trace` and `schema`.
+        /// Runs only the checks of these names, such as `small`, `memory`, `trace` or `schema`.
         only: Vec<String>,
     },
     /// Compares the statistics of two photographs with NumPy's.
@@ -47,19 +51,36 @@ enum Chore {
         /// Rewrites that list, and the manual's table of ops.
         #[arg(long)]
         update: bool,
+        /// Runs only the cases whose names contain one of these, and prints their verdicts.
+        #[arg(conflicts_with = "update")]
+        only: Vec<String>,
     },
-    /// Compares MiniLM, ONNX's light networks and random models with onnxruntime.
+    /// Compares MiniLM, ONNX's light networks, small exports and random models with onnxruntime.
     Models {
-        /// Runs only these of `minilm`, `light` and `random_models`.
+        /// Runs only these of `minilm`, `quantised`, `light`, `small_exports`, `random_models`,
+        /// `random_nodes` and `f8_casts`.
         only: Vec<String>,
     },
-    /// Compares ResNet-50 with onnxruntime, and gradients with PyTorch's, which it installs.
+    /// Compares whole networks with onnxruntime, and gradients with PyTorch's, which it installs.
     Pytorch {
-        /// Runs only these of `resnet` and `gradients`.
+        /// Only exports the small networks again that `models` runs.
+        #[arg(long)]
+        update: bool,
+        /// Runs only these of `resnet`, `exports`, `gradients` and `ties`.
+        #[arg(conflicts_with = "update")]
         only: Vec<String>,
     },
-    /// Tests C++ codelets with g++ and with clang, which counts their cycles.
+    /// Tests C++ codelets with g++, and their counted cycles with clang.
     Cpp,
+    /// Builds the Python package's wheel in `target/wheels`, installs it in a new environment in
+    /// another folder, and runs its tests there.
+    Wheel {
+        /// Builds it from the tests' profile, and not for release.
+        #[arg(long)]
+        dev: bool,
+    },
+    /// Writes the Python package's type stubs from the registry of ops.
+    Stubs,
     /// Lints and type-checks the Python.
     LintPython,
 }
@@ -67,18 +88,27 @@ enum Chore {
 fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Validate(options) => validate::run(&options),
-        Chore::Vertices { dir } => validate::vertices::check(&dir),
+        Chore::Api(options) => api::run(&options),
+        Chore::Vertices { dir } => validate::check_vertices(dir.as_deref()),
         Chore::Bench { only } => bench(&only),
         Chore::Kernels => kernels::bench(),
         Chore::Dist => dist::run(),
         Chore::Page { only } => python::run_script("page.py", &only),
         Chore::Photographs => python::run_script("photographs.py", &[]),
-        Chore::Conformance { update } => {
-            python::run_script("conformance.py", update.then(|| "--update".to_owned()).as_slice())
+        Chore::Conformance { update: true, .. } => {
+            python::run_script("conformance.py", &["--update".into()])
         }
+        Chore::Conformance { only, .. } => python::run_script("conformance.py", &only),
         Chore::Models { only } => python::run_script("models.py", &only),
-        Chore::Pytorch { only } => python::run_script_in(python::PYTORCH, "pytorch.py", &only),
+        Chore::Pytorch { update: true, .. } => {
+            python::run_script_in(python::PYTORCH, "pytorch.py", &["--update".into()])
+        }
+        Chore::Pytorch { only, .. } => python::run_script_in(python::PYTORCH, "pytorch.py", &only),
         Chore::Cpp => cpp::check(),
+        Chore::Wheel { dev } => {
+            python::run_tool("wheel_test.py", if dev { "dev" } else { "release" })
+        }
+        Chore::Stubs => python::run_script("stubs.py", &[]),
         Chore::LintPython => python::lint(),
     };
     outcome
@@ -87,6 +117,7 @@ fn main() -> ExitCode {
 }
 
 fn bench(only: &[String]) -> Result<()> {
+    validate::networks::write_all()?;
     python::run_script("bench.py", only)?;
     if only.is_empty() || only.iter().any(|part| "kernels".contains(part)) {
         project::run(project::cargo().args([

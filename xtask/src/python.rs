@@ -10,6 +10,11 @@ fn scripts() -> PathBuf {
     project::root().join("xtask/python")
 }
 
+/// The folder of the Python package and its tests.
+fn package() -> PathBuf {
+    project::root().join("crates/ipusim/python")
+}
+
 /// A folder under `target/`, and the file that lists what is installed there.
 #[derive(Clone, Copy)]
 pub struct Environment(&'static str, &'static str);
@@ -36,7 +41,10 @@ fn interpreter(Environment(folder, list): Environment) -> Result<Command> {
         fs::copy(&requirements, &installed).map_err(|error| error.to_string())?;
     }
     let mut command = Command::new(python);
-    command.current_dir(project::root()).env("PYTHONDONTWRITEBYTECODE", "1");
+    command
+        .current_dir(project::root())
+        .env("PYTHONDONTWRITEBYTECODE", "1")
+        .env("PYTHONPATH", package());
     Ok(command)
 }
 
@@ -52,15 +60,23 @@ pub fn run_script_in(environment: Environment, name: &str, arguments: &[String])
     )
 }
 
+/// Runs a script that builds its own binary.
+pub fn run_tool(name: &str, argument: &str) -> Result<()> {
+    let mut python = interpreter(USUAL)?;
+    project::run(python.arg(scripts().join(name)).arg(argument).arg(project::target()))
+}
+
 pub fn lint() -> Result<()> {
     let cache = project::target().join("mypy");
     project::run(interpreter(USUAL)?.args(["-m", "ruff", "check", "--no-cache", "."]))?;
     project::run(
-        interpreter(USUAL)?.args(["-m", "ruff", "format", "--no-cache", "--check"]).arg(scripts()),
-    )?;
-    project::run(
         interpreter(USUAL)?
-            .args(["-m", "mypy", "--strict", "--cache-dir"])
-            .args([cache, scripts()]),
-    )
+            .args(["-m", "ruff", "format", "--no-cache", "--check"])
+            .args([scripts(), package()]),
+    )?;
+    project::run(interpreter(USUAL)?.args(["-m", "mypy", "--strict", "--cache-dir"]).args([
+        cache,
+        scripts(),
+        package().join("ipusim"),
+    ]))
 }

@@ -1,110 +1,121 @@
-//! Compares ipusim's cycles with published figures.
+//! Compares ipusim's cycles and memory with published figures.
 
+mod estimate;
 mod manual;
-mod measurements;
+pub mod networks;
 mod plot;
 mod rows;
-pub mod vertices;
+mod statistics;
+mod tables;
+mod targets;
+mod vertices;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::Result;
-use rows::Estimated;
+use clap::ValueEnum;
+
+use crate::{Result, project};
+use estimate::Compared;
+use manual::Manual;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A folder with `cycles.csv` and `graphs/`.
-    dir: PathBuf,
-    /// The folder of tables of single vertices [default: DIR/../reference/vertex-cycles, if it is there].
-    #[arg(long)]
-    vertices: Option<PathBuf>,
-    /// Estimates only the rows of this family.
+    /// A folder of other tables, to use in place of those in xtask/validation.
+    dir: Option<PathBuf>,
+    /// Compares only these tables.
+    #[arg(long, value_delimiter = ',')]
+    table: Vec<Table>,
+    /// Compares only the rows of this family or network, and holds them to nothing.
     #[arg(long)]
     family: Option<String>,
-    /// Writes the figures and the plot of docs/accuracy.md, in place of comparing with it.
-    #[arg(long, conflicts_with = "family")]
+    /// A folder of other tables of single vertices.
+    #[arg(long)]
+    vertices: Option<PathBuf>,
+    /// Shows the command behind each row.
+    #[arg(long)]
+    commands: bool,
+    /// Writes the tables and the plot of docs/accuracy.md, in place of comparing with them.
+    #[arg(long, conflicts_with_all = ["dir", "table", "family"])]
     write: bool,
 }
 
-/// The errors of some rows, in per cent, to one decimal place.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Summary {
-    rows: usize,
-    median: f64,
-    ninetieth: f64,
-    worst: f64,
-    /// The medians of the graphs that constants may be fitted to, and of the others.
-    halves: [f64; 2],
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Table {
+    /// Single vertices, by PopLibs' estimators.
+    Vertices,
+    /// Small programs on hardware.
+    Silicon,
+    /// Whole networks on hardware.
+    Networks,
+    /// The cycles and memory of small programs, by Graphcore's software model.
+    #[value(alias = "cycles")]
+    Model,
 }
 
-impl Summary {
-    fn of(rows: &[&Estimated]) -> Self {
-        let errors = |keep: &dyn Fn(&Estimated) -> bool| {
-            Vec::from_iter(rows.iter().filter(|row| keep(row)).map(|row| row.error()))
-        };
-        let [median, ninetieth, worst] = [0.5, 0.9, 1.0].map(|x| percentile(errors(&|_| true), x));
-        let halves =
-            [false, true].map(|x| percentile(errors(&|one| one.row.is_held_out == x), 0.5));
-        Self { rows: rows.len(), median, ninetieth, worst, halves }
+impl Table {
+    /// Its file, if its rows are programs.
+    fn file(self) -> Option<&'static str> {
+        match self {
+            Self::Vertices => None,
+            Self::Silicon => Some("silicon.csv"),
+            Self::Networks => Some("networks.csv"),
+            Self::Model => Some("cycles.csv"),
+        }
     }
 }
 
-/// Between two values it is linear, as NumPy's `percentile` is. Of none it is NaN.
-fn percentile(mut values: Vec<f64>, share: f64) -> f64 {
-    let Some(last) = values.len().checked_sub(1) else { return f64::NAN };
-    values.sort_by(f64::total_cmp);
-    let place = share * last as f64;
-    let (below, above) = (values[place.floor() as usize], values[place.ceil() as usize]);
-    ((below + (above - below) * place.fract()) * 10.0).round() / 10.0
+/// The project's own tables and workloads.
+fn own_folder() -> PathBuf {
+    project::root().join("xtask/validation")
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let beside = Some(options.dir.join("../reference/vertex-cycles")).filter(|dir| dir.is_dir());
-    match options.vertices.clone().or(beside) {
-        Some(dir) => vertices::check(&dir)?,
-        None => println!(
-            "No tables of single vertices were checked: name their folder with --vertices."
-        ),
+    let is_wanted = |table: &Table| options.table.is_empty() || options.table.contains(table);
+    let (mut faults, mut all) = (Vec::new(), Vec::new());
+    if is_wanted(&Table::Vertices) && options.family.is_none() {
+        faults.extend(check_vertices(options.vertices.as_deref()).err());
+    }
+    let dir = options.dir.clone().unwrap_or_else(own_folder);
+    let mut blocks = Vec::new();
+    for table in Table::value_variants().iter().copied().filter(is_wanted) {
+        let Some(path) = table.file().map(|file| dir.join(file)) else { continue };
+        if options.dir.is_some() && options.table.is_empty() && !path.exists() {
+            println!("There is no {}, so that table is not compared.", path.display());
+            continue;
+        }
+        let mut rows = rows::read(table, &path)?;
+        rows.retain(|row| options.family.as_ref().is_none_or(|family| *family == row.family));
+        if rows.is_empty() {
+            continue;
+        }
+        let compared = Compared::new(table, rows, options.dir.is_some())?;
+        println!("\n{}", compared.listing(options.commands));
+        for (name, text) in tables::of(&compared) {
+            println!("{text}");
+            blocks.push((name, text));
+        }
+        all.push(compared);
+    }
+    if all.is_empty() && (options.table != [Table::Vertices] || options.family.is_some()) {
+        return Err(format!("{} has no such rows", dir.display()));
+    }
+    if options.family.is_some() {
+        println!("The targets and the manual are for whole tables, so neither was checked.");
+        return Ok(());
     }
 
-    let estimated = rows::estimate(&options.dir, options.family.as_deref())?;
-    for Estimated { row, cycles } in &estimated {
-        let error = 100.0 * (*cycles as f64 / row.cycles as f64 - 1.0);
-        println!(
-            "{:16}{:44}{:6}{:>6}{:>11}{cycles:>11}{error:>+8.1} %",
-            row.family, row.graph, row.machine, row.tiles_per_ipu, row.cycles
-        );
+    for target in all.iter().flat_map(targets::of) {
+        println!("{} {target}", if target.is_met() { "met   " } else { "MISSED" });
+        faults.extend((!target.is_met()).then(|| target.to_string()));
     }
-    let summaries = summarise(&estimated, options.family.is_none());
-    println!("\n{}", manual::table(&summaries));
-    let measured = measurements::table()?;
-    println!("{measured}");
-    if !options.write {
-        manual::compare(&summaries, options.family.is_none())?;
-        return manual::compare_exactly(&measured);
+    if options.dir.is_none() {
+        let manual = Manual::new(&blocks, options.table.is_empty().then(|| plot::draw(&all)))?;
+        faults.extend(if options.write { manual.write() } else { manual.check() }.err());
     }
-    manual::write(&manual::table(&summaries))?;
-    manual::write(&measured)?;
-    plot::write(&estimated)
+    if faults.is_empty() { Ok(()) } else { Err(faults.join("\n       ")) }
 }
 
-/// For each family, and then for all the rows if `in_all`.
-fn summarise(estimated: &[Estimated], in_all: bool) -> Vec<(String, Summary)> {
-    let mut families = BTreeMap::<&str, Vec<&Estimated>>::new();
-    estimated.iter().for_each(|one| families.entry(&one.row.family).or_default().push(one));
-    let all = (in_all && families.len() > 1).then(|| ("all", estimated.iter().collect()));
-    let each = families.into_iter().chain(all);
-    each.map(|(family, rows)| (family.to_owned(), Summary::of(&rows))).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn percentiles_lie_between_rows() {
-        let found = [0.5, 0.9, 1.0].map(|share| percentile(vec![10.0, 1.0, 3.0, 2.0], share));
-        assert_eq!(found, [2.5, 7.9, 10.0]);
-    }
+/// Compares the tables of single vertices in `dir`, or else the project's own.
+pub fn check_vertices(dir: Option<&Path>) -> Result<()> {
+    vertices::check(dir.unwrap_or(&own_folder().join("vertices")))
 }

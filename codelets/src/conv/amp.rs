@@ -10,7 +10,7 @@ const LOADS_PER_UNIT: u64 = 4;
 /// How a vertex uses the AMP units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Amp {
-    /// The type of inputs and weights.
+    /// The type of inputs and weights. If it is an 8-bit float, each may be either, at any scale.
     pub input: DType,
     /// The type of partials.
     pub partials: DType,
@@ -21,7 +21,7 @@ pub struct Amp {
 }
 
 impl Amp {
-    /// The weights that a unit holds: 16 of f16 or 8 of f32.
+    /// The weights that a unit holds: 32 of f8, 16 of f16 or 8 of f32.
     pub const fn depth(input: DType) -> u64 {
         LOADS_PER_UNIT * input.vector_width()
     }
@@ -45,6 +45,12 @@ impl Amp {
         if self.input == DType::F32 { 8 } else { 4 }
     }
 
+    /// The worker cycles of the loop that both vertices have for a row of `n` positions of 8-bit
+    /// floats (PopLibs). One or two never fill the pipeline.
+    pub(super) fn f8_row_cycles(self, n: u64) -> u64 {
+        [4, 18, 23].get(n as usize).copied().unwrap_or(15 + n * self.cycles_per_position())
+    }
+
     /// The tile cycles from starting workers with these loads until the supervisor, which has
     /// `supervisor` cycles of its own to run once the first is done, can go on.
     pub(super) fn wait(loads: impl Iterator<Item = u64>, supervisor: u64) -> u64 {
@@ -58,7 +64,13 @@ impl Amp {
     }
 
     pub(super) fn parse(given: &[&str]) -> Result<Self, String> {
-        let (input, partials) = types(given[0], given[1])?;
+        let (input, partials) = match [given[0], given[1]].map(DType::from_name) {
+            [Some(input), Some(DType::F16)] if input.is_f8() => (input, DType::F16),
+            [Some(input), _] if input.is_f8() => {
+                return Err("8-bit floats need f16 partials".into());
+            }
+            _ => types(given[0], given[1])?,
+        };
         let (units, out_channels) = (count(given[2])?, count(given[3])?);
         if !out_channels.is_multiple_of(units) {
             return Err(format!("{out_channels} output channels do not fill {units} units evenly"));

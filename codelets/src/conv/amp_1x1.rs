@@ -8,9 +8,9 @@
 use std::sync::Arc;
 
 use ipusim_vertex::DType::{F16, F32};
-use ipusim_vertex::{Codelet, Family, Fault, Kind, Shape, Signature, Vertex};
+use ipusim_vertex::{Basis, Codelet, Family, Fault, Kind, Shape, Signature, Vertex};
 
-use super::kernel::{Window, multiply};
+use super::kernel::{KernelWindow, multiply};
 use super::work::{Work, fields};
 use super::{Amp, Blocks, Row};
 
@@ -24,6 +24,15 @@ const BETWEEN_PASSES: u64 = 14;
 /// Workers that keep their state between passes set it up once, and once for each input block.
 const RETAINED_ENTRY: u64 = 48;
 const RETAINED_PER_IN_BLOCK: u64 = 12;
+
+/// The vertex for 8-bit floats is other code, which loops over the input blocks innermost.
+const F8_ENTRY: u64 = 46;
+const F8_PER_GROUP: u64 = 21;
+const F8_PER_OUT_BLOCK: u64 = 69;
+const F8_PER_PASS: u64 = 108;
+/// Its workers' cycles to start, and those that the first pass saves by loading no partials.
+const F8_WORKER_ENTRY: u64 = 17;
+const F8_FIRST_SAVING: u64 = 5;
 
 /// The codelet `ConvAmp1x1`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +48,13 @@ impl Amp1x1 {
     /// The tile cycles of a vertex with these [`Amp1x1::pass_times`].
     pub fn cost(self, blocks: Blocks, [first, later]: [u64; 2]) -> u64 {
         let Self(amp) = self;
+        if amp.input.is_f8() {
+            let passes = first
+                + (blocks.inputs - 1) * later
+                + blocks.inputs * (F8_PER_PASS + amp.load_cycles());
+            let block = F8_PER_OUT_BLOCK + amp.passes() * passes;
+            return F8_ENTRY + blocks.groups * (F8_PER_GROUP + blocks.outputs * block);
+        }
         let in_block = |time: u64| {
             blocks.outputs * (PER_OUT_BLOCK + amp.passes() * (PER_PASS + amp.load_cycles() + time))
         };
@@ -56,6 +72,9 @@ impl Amp1x1 {
     /// The worker cycles for a row of `n`; `first` is 1 on the first input block (PopLibs).
     /// Rows of one and two have code of their own, as they never fill the pipeline.
     fn worker(self, n: u64, first: u64) -> u64 {
+        if self.0.input.is_f8() {
+            return F8_WORKER_ENTRY + self.0.f8_row_cycles(n) - first * n.min(1) * F8_FIRST_SAVING;
+        }
         let streaming = n * self.0.cycles_per_position();
         if self.retains_state() {
             // It saves loading the first partials.
@@ -81,6 +100,8 @@ impl Codelet for Amp1x1 {
     fn signature(&self) -> Signature {
         let fields = fields(self.0.input, self.0.partials, "Each worker's number of rows: 0 or 1.");
         Signature::new(format!("ConvAmp1x1<{}>", self.0.arguments()), Kind::Supervisor, fields)
+            .apart(super::IN, super::OUT)
+            .interleaved(super::OUT)
             .code_bytes(800)
     }
 
@@ -94,6 +115,10 @@ impl Codelet for Amp1x1 {
         work.check(1, 0..=0)
     }
 
+    fn basis(&self) -> Basis {
+        Basis::Silicon
+    }
+
     fn cycles(&self, shape: &Shape) -> Option<u64> {
         let work = self.work(shape).ok()?;
         Some(self.cost(work.blocks, self.pass_times(work.loads(|n| n))))
@@ -101,18 +126,18 @@ impl Codelet for Amp1x1 {
 
     fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
         let work = self.work(vertex).map_err(Fault::Failed)?;
-        multiply(vertex, &work, Window::POINT);
+        multiply(vertex, &work, KernelWindow::POINT);
         Ok(())
     }
 }
 
 pub(super) fn family() -> Family {
-    let summary = "Multiplies blocks of 16 f16 or 8 f32 input channels by one kernel position, on \
+    let summary = "Multiplies blocks of 32 f8, 16 f16 or 8 f32 input channels by one kernel position, on \
                    the AMP units. f16 partials are rounded after each block.";
     let family =
         Family::new("ConvAmp1x1", summary, |given| Ok(Arc::new(Amp1x1(Amp::parse(given)?))));
     Amp::with_parameters(family).cost(
-        "For each block of weights, 4 tile cycles a unit to load it, 4 (f16) or 8 (f32) for each \
-         position, and about 140 more (PopLibs).",
+        "For each block of weights, 4 tile cycles a unit to load it, 4 (f8, f16) or 8 (f32) for each \
+         position, and about 140 more, or 300 for f8 (PopLibs).",
     )
 }

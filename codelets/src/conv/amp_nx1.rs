@@ -8,9 +8,9 @@
 use std::sync::Arc;
 
 use ipusim_vertex::DType::{F16, F32, I32, U32};
-use ipusim_vertex::{Codelet, Family, Fault, Field, Kind, Shape, Signature, Vertex};
+use ipusim_vertex::{Basis, Codelet, Family, Fault, Field, Kind, Shape, Signature, Vertex};
 
-use super::kernel::{Window, multiply};
+use super::kernel::{KernelWindow, multiply};
 use super::work::{Work, fields};
 use super::{Amp, Blocks, IN_ROW_STRIDE, KERNEL_INNER, Row, clear_cycles, count};
 
@@ -29,6 +29,16 @@ const BETWEEN_PASSES: u64 = 9;
 /// Worker cycles to find a list; one more with f16 partials.
 const WORKER_ENTRY: u64 = 17;
 
+/// The vertex for 8-bit floats is other code. These are its supervisor's cycles.
+const F8_ENTRY: u64 = 83;
+const F8_PER_GROUP: u64 = 37;
+const F8_PER_OUT_BLOCK: u64 = 58;
+const F8_PER_BLOCK_PAIR: u64 = 61;
+const F8_PER_KERNEL_ROW: u64 = 50;
+const F8_PER_PASS: u64 = 86;
+/// Its workers' cycles to find each row.
+const F8_PER_ROW: u64 = 16;
+
 /// The codelet `ConvAmpNx1`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct AmpNx1 {
@@ -46,6 +56,9 @@ impl AmpNx1 {
 
     /// The worker cycles for a row of `n` (PopLibs). One or two never fill the pipeline.
     pub fn row_cycles(self, n: u64) -> u64 {
+        if self.amp.input.is_f8() && n > 0 {
+            return F8_PER_ROW + self.amp.f8_row_cycles(n);
+        }
         let (short, overhead) =
             if self.amp.input == F32 { ([0, 27, 38], 15) } else { ([0, 23, 27], 16) };
         short.get(n as usize).copied().unwrap_or(overhead + n * self.amp.cycles_per_position())
@@ -60,6 +73,10 @@ impl AmpNx1 {
     /// The tile cycles of one block of weights, whose passes are `outer` rows of `inner` and have
     /// a sum of [`AmpNx1::pass_time`]s of `time`.
     pub fn kernel_time(self, outer: u64, inner: u64, time: u64) -> u64 {
+        if self.amp.input.is_f8() {
+            let passes = outer * inner * (F8_PER_PASS + self.amp.load_cycles()) + time;
+            return outer * F8_PER_KERNEL_ROW + self.amp.passes() * passes;
+        }
         let pass = self.amp.load_cycles() + PER_PASS[self.height().ilog2() as usize];
         let position = PER_KERNEL_POSITION + self.amp.passes() * pass;
         outer * (PER_KERNEL_ROW + inner * position) + self.amp.passes() * time
@@ -72,13 +89,17 @@ impl AmpNx1 {
 
     /// The tile cycles of a vertex with this [`AmpNx1::kernel_time`] and [`AmpNx1::clear_time`].
     pub fn cost(self, blocks: Blocks, kernel: u64, clear: u64) -> u64 {
+        if self.amp.input.is_f8() {
+            let block = F8_PER_OUT_BLOCK + clear + blocks.inputs * (F8_PER_BLOCK_PAIR + kernel);
+            return F8_ENTRY + blocks.groups * (F8_PER_GROUP + blocks.outputs * block);
+        }
         let entry = if self.amp.partials == F16 { ENTRY_WITH_F16_PARTIALS } else { ENTRY };
         let products = blocks.inputs * (PER_IN_BLOCK + blocks.outputs * (PER_OUT_BLOCK + kernel));
         entry + blocks.groups * (PER_GROUP + blocks.outputs * (PER_CLEAR + clear) + products)
     }
 
-    fn work<'a>(self, shape: &Shape<'a>) -> Result<(Work<'a>, Window), String> {
-        let window = Window {
+    fn work<'a>(self, shape: &Shape<'a>) -> Result<(Work<'a>, KernelWindow), String> {
+        let window = KernelWindow {
             height: self.height() as usize,
             width: shape.state::<u32>(KERNEL_INNER) as usize,
             row_stride: shape.state::<i32>(IN_ROW_STRIDE).into(),
@@ -97,11 +118,14 @@ impl Codelet for AmpNx1 {
                 .doc("The input positions between the kernel rows of one pass."),
         ]);
         let name = format!("ConvAmpNx1<{}, {}>", self.amp.arguments(), self.in_channels);
-        Signature::new(name, Kind::Supervisor, fields).code_bytes(1400)
+        Signature::new(name, Kind::Supervisor, fields)
+            .apart(super::IN, super::OUT)
+            .interleaved(super::OUT)
+            .code_bytes(1400)
     }
 
     fn check(&self, shape: &Shape) -> Result<(), String> {
-        let (work, Window { height, width, row_stride }) = self.work(shape)?;
+        let (work, KernelWindow { height, width, row_stride }) = self.work(shape)?;
         if !work.taps.is_multiple_of((height * width) as u64) {
             let taps = work.taps;
             return Err(format!(
@@ -109,6 +133,10 @@ impl Codelet for AmpNx1 {
             ));
         }
         work.check(work.taps / self.height(), 0..=(height as i64 - 1) * row_stride)
+    }
+
+    fn basis(&self) -> Basis {
+        Basis::Silicon
     }
 
     fn cycles(&self, shape: &Shape) -> Option<u64> {
@@ -127,7 +155,7 @@ impl Codelet for AmpNx1 {
 }
 
 pub(super) fn family() -> Family {
-    let summary = "Convolves with any kernel on the AMP units, one pass for each 16 f16 or 8 f32 \
+    let summary = "Convolves with any kernel on the AMP units, one pass for each 32 f8, 16 f16 or 8 f32 \
                    inputs. f16 partials are rounded after each pass.";
     let family = Family::new("ConvAmpNx1", summary, |given| {
         let (amp, in_channels) = (Amp::parse(given)?, count(given[4])?);
@@ -138,7 +166,7 @@ pub(super) fn family() -> Family {
         Ok(Arc::new(AmpNx1 { amp, in_channels }))
     });
     Amp::with_parameters(family).parameter("in channels", "16").cost(
-        "For each pass, 4 tile cycles a unit to load weights, 4 (f16) or 8 (f32) for each position, \
-         16 worker cycles for each row, and about 140 more; and the partials are cleared (PopLibs).",
+        "For each pass, 4 tile cycles a unit to load weights, 4 (f8, f16) or 8 (f32) for each position, \
+         16 worker cycles for each row (31 for f8), and about 140 more; and the partials are cleared (PopLibs).",
     )
 }

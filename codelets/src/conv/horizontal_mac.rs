@@ -8,9 +8,9 @@
 use std::sync::Arc;
 
 use ipusim_vertex::DType::{self, F16, F32};
-use ipusim_vertex::{Codelet, Family, Fault, Kind, Shape, Signature, Vertex};
+use ipusim_vertex::{Basis, Codelet, Family, Fault, Kind, Shape, Signature, Vertex};
 
-use super::kernel::{Window, multiply};
+use super::kernel::{KernelWindow, multiply};
 use super::work::{Work, fields};
 use super::{Blocks, Grouping, Row, clear_cycles, count, types};
 
@@ -79,12 +79,18 @@ impl Codelet for HorizontalMac {
         let Self { input, partials, in_channels } = *self;
         let lists = "The number of rows of each worker, for each kernel position in turn.";
         let name = format!("ConvHorizontalMac<{input}, {partials}, {in_channels}>");
-        Signature::new(name, Kind::Supervisor, fields(input, partials, lists)).code_bytes(700)
+        Signature::new(name, Kind::Supervisor, fields(input, partials, lists))
+            .apart(super::IN, super::WEIGHTS)
+            .code_bytes(700)
     }
 
     fn check(&self, shape: &Shape) -> Result<(), String> {
         let work = Work::read(shape, self.grouping(), Row::WORDS)?;
         work.check(work.taps, 0..=0)
+    }
+
+    fn basis(&self) -> Basis {
+        Basis::Model
     }
 
     fn cycles(&self, shape: &Shape) -> Option<u64> {
@@ -100,7 +106,7 @@ impl Codelet for HorizontalMac {
 
     fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
         let work = Work::read(vertex, self.grouping(), Row::WORDS).map_err(Fault::Failed)?;
-        multiply(vertex, &work, Window::POINT);
+        multiply(vertex, &work, KernelWindow::POINT);
         Ok(())
     }
 }

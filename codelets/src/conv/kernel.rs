@@ -7,6 +7,7 @@ use std::cell::RefCell;
 
 use ipusim_vertex::{DType, Rounding, Vector, Vertex};
 
+use super::padding::spreads_nan;
 use super::work::Work;
 use super::{IN, OUT, WEIGHTS};
 use crate::block::vectorised;
@@ -47,26 +48,32 @@ fn widened<'a>(from: Vector<'a>, buffer: &'a mut Vec<f32>) -> &'a [f32] {
 }
 
 /// Runs `kernel` on the vertex's operands, and stores the partials that it leaves.
-pub(super) fn with_operands(vertex: &mut Vertex, kernel: impl FnOnce(Operands)) {
+pub(super) fn with_operands(vertex: &mut Vertex, mut kernel: impl FnMut(Operands)) {
     let (input, weights) = (vertex.input(IN, 0), vertex.input(WEIGHTS, 0));
     let ([stored], rounding) = vertex.outputs([(OUT, 0)]);
-    WIDENED.with_borrow_mut(|[wide_input, wide_weights, wide_out]| {
+    let has_spread = WIDENED.with_borrow_mut(|[wide_input, wide_weights, wide_out]| {
         let (input, weights) = (widened(input, wide_input), widened(weights, wide_weights));
-        if stored.as_vector().dtype() == DType::F32 {
-            let out = stored.into_slice();
+        let mut run = |out: &mut [f32], rounding: Option<&mut Rounding>| {
             out.fill(0.0);
-            return kernel(Operands { input, weights, out, rounding: None });
+            kernel(Operands { input, weights, out, rounding });
+            spreads_nan([input, weights], out, &mut kernel)
+        };
+        if stored.as_vector().dtype() == DType::F32 {
+            return run(stored.into_slice(), None);
         }
         let out = grown(wide_out, stored.len());
-        out.fill(0.0);
-        kernel(Operands { input, weights, out, rounding: Some(rounding) });
+        let has_spread = run(out, Some(rounding));
         stored.write_f32(out, rounding);
+        has_spread
     });
+    if has_spread {
+        vertex.report_spread_nan();
+    }
 }
 
 /// How one pass takes in several kernel rows at once.
 #[derive(Clone, Copy)]
-pub(super) struct Window {
+pub(super) struct KernelWindow {
     /// The kernel rows in a pass.
     pub height: usize,
     /// The kernel positions in a row.
@@ -75,14 +82,14 @@ pub(super) struct Window {
     pub row_stride: i64,
 }
 
-impl Window {
+impl KernelWindow {
     /// A pass for each kernel position.
     pub const POINT: Self = Self { height: 1, width: 1, row_stride: 0 };
 }
 
 /// Computes a vertex whose blocks hold one convolution group. f16 partials are rounded after
 /// each pass.
-pub(super) fn multiply(vertex: &mut Vertex, work: &Work, window: Window) {
+pub(super) fn multiply(vertex: &mut Vertex, work: &Work, window: KernelWindow) {
     with_operands(vertex, |operands| {
         SCRATCH.with_borrow_mut(|scratch| {
             let (i, o) = (work.grouping.inputs as usize, work.grouping.outputs as usize);
@@ -107,7 +114,7 @@ pub(super) fn multiply(vertex: &mut Vertex, work: &Work, window: Window) {
 fn in_lanes<const LANES: usize, const STEPS: usize>(
     Operands { input, weights, out, mut rounding }: Operands,
     work: &Work,
-    window: Window,
+    window: KernelWindow,
     Scratch { panel, steps, ends }: &mut Scratch,
 ) {
     let (i, o) = (work.grouping.inputs as usize, work.grouping.outputs as usize);
@@ -220,6 +227,7 @@ fn transpose<const LANES: usize>(from: &[f32], to: &mut [[f32; LANES]]) {
     #[cfg(target_arch = "x86_64")]
     if LANES.is_multiple_of(8)
         && len.is_multiple_of(8)
+        && ipusim_vertex::uses_host_vectors()
         && let Some(simd) = pulp::x86::V3::try_new()
     {
         for (column, to) in to.as_chunks_mut::<8>().0.iter_mut().enumerate() {

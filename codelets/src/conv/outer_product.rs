@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ipusim_vertex::{Codelet, DType, Family, Fault, Field, Kind, Shape, Signature, Vertex};
+use ipusim_vertex::{Basis, Codelet, DType, Family, Fault, Field, Kind, Shape, Signature, Vertex};
 
 use super::{IN, OUT, WEIGHTS, count};
 use crate::arguments;
@@ -44,6 +44,7 @@ impl Codelet for OuterProduct {
                 .doc("For each block of channels, the products as [position][channel]."),
         ];
         Signature::new(format!("OuterProduct<{dtype}, {out_channels}>"), Kind::Worker, fields)
+            .apart(WEIGHTS, OUT)
             .code_bytes(300)
     }
 
@@ -58,6 +59,10 @@ impl Codelet for OuterProduct {
             Some(len) => Err(format!("`out` has an entry of {len}, not of {width} × {channels}")),
             None => Ok(()),
         }
+    }
+
+    fn basis(&self) -> Basis {
+        Basis::Model
     }
 
     fn cycles(&self, shape: &Shape) -> Option<u64> {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use ipusim_vertex::DType::{self, F16, F32};
-use ipusim_vertex::{Codelet, Family, Fault, Kind, Shape, Signature, Vertex};
+use ipusim_vertex::{Basis, Codelet, Family, Fault, Kind, Shape, Signature, Vertex};
 
 use super::kernel::{Operands, with_operands};
 use super::work::{Work, fields};
@@ -38,6 +38,8 @@ pub struct Slic {
 }
 
 impl Slic {
+    /// What it keeps besides a second block of outputs: its weights in another order (PopLibs).
+    pub const SPARE_BYTES: u64 = 200;
     /// The kernel positions in a sub-kernel.
     pub const WINDOW: u64 = 4;
 
@@ -111,7 +113,11 @@ impl Codelet for Slic {
         let Self { partials, chains, groups } = *self;
         let lists = "The number of rows of each worker, for each sub-kernel in turn.";
         let name = format!("ConvSlic<{partials}, {chains}, {groups}>");
-        Signature::new(name, Kind::Supervisor, fields(F16, partials, lists)).code_bytes(1100)
+        Signature::new(name, Kind::Supervisor, fields(F16, partials, lists))
+            .apart(super::IN, super::OUT)
+            .interleaved(super::OUT)
+            .workspace(super::OUT)
+            .code_bytes(1100)
     }
 
     fn check(&self, shape: &Shape) -> Result<(), String> {
@@ -126,6 +132,16 @@ impl Codelet for Slic {
             return Err(format!("{} kernel positions are not whole sub-kernels of 4", work.taps));
         }
         work.check(work.taps / Self::WINDOW, 0..=Self::WINDOW as i64 - 1)
+    }
+
+    /// Each pass reads the sums of the last from one block of outputs and writes them to another.
+    fn workspace_bytes(&self, shape: &Shape) -> u64 {
+        let outputs = Work::read(shape, self.grouping(), Row::WORDS).map_or(0, |work| work.outputs);
+        outputs * CHANNELS as u64 * self.partials.size() + Self::SPARE_BYTES
+    }
+
+    fn basis(&self) -> Basis {
+        Basis::Model
     }
 
     fn cycles(&self, shape: &Shape) -> Option<u64> {

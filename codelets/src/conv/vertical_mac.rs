@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use ipusim_vertex::DType::{F16, F32, I32};
-use ipusim_vertex::{Codelet, Family, Fault, Field, Kind, Shape, Signature, Vertex};
+use ipusim_vertex::{Basis, Codelet, Family, Fault, Field, Kind, Shape, Signature, Vertex};
 
 use super::kernel::{Operands, with_operands};
 use super::work::{Work, check_span, fields};
@@ -60,7 +60,9 @@ impl Codelet for VerticalMac {
             .into();
         fields[usize::from(OUT_STRIDE.0)] = (Field::state("weight_stride", I32).or(1.0))
             .doc("The kernel positions that a row steps by.");
-        Signature::new("ConvVerticalMac", Kind::Supervisor, fields).code_bytes(620)
+        Signature::new("ConvVerticalMac", Kind::Supervisor, fields)
+            .apart(super::IN, super::WEIGHTS)
+            .code_bytes(620)
     }
 
     fn check(&self, shape: &Shape) -> Result<(), String> {
@@ -75,6 +77,10 @@ impl Codelet for VerticalMac {
             check_span("in", row.input.into(), row.len, work.in_stride, work.inputs)?;
             check_span("weights", words[Row::WORDS].into(), row.len, work.out_stride, work.taps)
         })
+    }
+
+    fn basis(&self) -> Basis {
+        Basis::Model
     }
 
     fn cycles(&self, shape: &Shape) -> Option<u64> {

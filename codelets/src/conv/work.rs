@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use ipusim_vertex::DType::{self, I32, U32};
-use ipusim_vertex::{Field, FieldId, Shape};
+use ipusim_vertex::{Field, FieldId, Role, Shape};
 
 use super::{BLOCKS, IN, IN_STRIDE, LISTS, OUT, OUT_STRIDE, ROWS, WEIGHTS};
 
@@ -86,7 +86,7 @@ impl Row {
 
 /// The fields up to `out_stride`.
 pub(super) fn fields(input: DType, partials: DType, lists: &'static str) -> Vec<Field> {
-    vec![
+    let mut fields = vec![
         Field::input("in", input).aligned(8).doc("Inputs, as [G][I][position][g][i]."),
         Field::input("weights", input).aligned(8).doc("As [G][O][I][kernel position][g][o][i]."),
         Field::output("out", partials).aligned(8).doc("Partials, as [G][O][position][g][o]."),
@@ -100,7 +100,14 @@ pub(super) fn fields(input: DType, partials: DType, lists: &'static str) -> Vec<
         ),
         Field::state("in_stride", I32).or(1.0).doc("The input positions that a row steps by."),
         Field::state("out_stride", I32).or(1.0).doc("The output positions that a row steps by."),
-    ]
+    ];
+    fields[..2].iter_mut().for_each(|operand| operand.takes_either_f8 = input.is_f8());
+    // A tile keeps sizes and work lists as 16-bit numbers (PopLibs).
+    fields
+        .iter_mut()
+        .filter(|field| field.role == Role::State)
+        .for_each(|field| field.item_bytes = 2);
+    fields
 }
 
 /// A vertex's sizes and work lists.

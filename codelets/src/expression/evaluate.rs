@@ -121,11 +121,15 @@ fn check(step: Step, registers: &[Register], len: usize) -> Result<(), Fault> {
             Operator::Mul => x * y,
             Operator::Div if y != 0.0 => (x / y).trunc(),
             Operator::Pow if y > 0.0 => libm::pow(x, y).round(),
+            Operator::PowerOf => libm::pow(y, registers[0].floats[index].into()).trunc(),
             _ => 0.0,
         }
     };
     match (0..len).map(exact).find(|&value| !step.dtype.accepts(value)) {
-        Some(value) => Err(Fault::Unsupported(format!("{value} does not fit {}", step.dtype))),
+        Some(value) => Err(Fault::Unsupported(format!(
+            "the result, or a step on the way, does not fit {}: one is {value}",
+            step.dtype
+        ))),
         None => Ok(()),
     }
 }
@@ -167,6 +171,12 @@ fn execute(step: Step, registers: &mut [Register], len: usize) {
         Action::Operand(_) | Action::Recall(_) => unreachable!("these are loaded"),
         Action::Constant(value) if is_integer(step.dtype) => integers.fill(value as i64),
         Action::Constant(value) => floats.fill(value as f32),
+        Action::Apply(Operator::PowerOf, _) => {
+            let (least, greatest) = step.dtype.limits();
+            for ((to, &exponent), &base) in integers.iter_mut().zip(&*floats).zip(&y.integers) {
+                *to = libm::pow(base as f64, exponent.into()).clamp(least, greatest) as i64;
+            }
+        }
         Action::Apply(operator, from) if is_integer(from) => {
             if operator == Operator::Select {
                 integers.iter_mut().zip(&*floats).for_each(|(to, &truth)| *to = truth as i64);

@@ -82,6 +82,9 @@ pub(super) fn on_floats(operator: Operator, x: &mut [f32], y: &[f32], z: &[f32])
         Select => each!(x, y, z => if x != 0.0 { y } else { z }),
         Cast(ipusim_vertex::DType::Bool) => each!(x => truth(x != 0.0)),
         Cast(_) | Checked => {}
+        PowerOf | BitwiseNot | BitwiseAnd | BitwiseOr | BitwiseXor | ShiftLeft | ShiftRight => {
+            unreachable!("it was checked to be given integers")
+        }
     }
 }
 
@@ -110,6 +113,12 @@ pub(super) fn on_integers(operator: Operator, x: &mut [i64], y: &[i64], z: &[i64
         Le => pair_by_pair(x, y, |x, y| (x <= y).into()),
         Gt => pair_by_pair(x, y, |x, y| (x > y).into()),
         Ge => pair_by_pair(x, y, |x, y| (x >= y).into()),
+        BitwiseNot => one_by_one(x, |x| !x),
+        BitwiseAnd => pair_by_pair(x, y, |x, y| x & y),
+        BitwiseOr => pair_by_pair(x, y, |x, y| x | y),
+        BitwiseXor => pair_by_pair(x, y, |x, y| x ^ y),
+        ShiftLeft => pair_by_pair(x, y, |x, y| x << (y as u64).min(32)),
+        ShiftRight => pair_by_pair(x, y, |x, y| x >> (y as u64).min(32)),
         Clamp => each!(x, y, z => x.max(y).min(z)),
         Select => each!(x, y, z => if x != 0 { y } else { z }),
         Cast(ipusim_vertex::DType::Bool) => one_by_one(x, |x| (x != 0).into()),
@@ -241,7 +250,8 @@ mod tests {
     fn a_block_has_the_bits_of_its_elements_one_at_a_time() {
         let values: Vec<f32> = (0..203).map(|i| (i - 100) as f32 * 0.37).collect();
         let (y, z) = (&values[2..], &values[1..]);
-        for &operator in Operator::ALL {
+        let is_of_integers = |x: &&Operator| x.domain() == super::super::operator::Domain::Integers;
+        for &operator in Operator::ALL.iter().filter(|x| !is_of_integers(x)) {
             let (mut block, mut singly) = (values[..200].to_vec(), values[..200].to_vec());
             on_floats(operator, &mut block, y, z);
             (0..200).for_each(|i| on_floats(operator, &mut singly[i..=i], &y[i..], &z[i..]));

@@ -8,6 +8,7 @@ use ipusim_vertex::DType;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Domain {
     Floats,
+    Integers,
     Numbers,
     Booleans,
     Any,
@@ -17,6 +18,7 @@ impl Domain {
     pub fn contains(self, dtype: DType) -> bool {
         match self {
             Self::Floats => dtype.is_float(),
+            Self::Integers => !dtype.is_float() && dtype != DType::Bool,
             Self::Numbers => dtype != DType::Bool,
             Self::Booleans => dtype == DType::Bool,
             Self::Any => true,
@@ -28,6 +30,7 @@ impl fmt::Display for Domain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Floats => "f32 or f16",
+            Self::Integers => "integers",
             Self::Numbers => "numbers",
             Self::Booleans => "bool",
             Self::Any => "any type",
@@ -104,12 +107,14 @@ operators! {
     IsFinite "is_finite" 1 Floats "whether it is neither infinite nor NaN.";
     InfPastF16 "inf_past_f16" 1 Floats "x, or an infinity if x would round past f16's range.";
     Checked "checked" 1 Numbers "x, but if its last operator's integer result does not fit, the run stops.";
+    BitwiseNot "bitwise_not" 1 Integers "each bit's opposite.";
     Add "+" 2 Numbers "the sum.";
     Sub "-" 2 Numbers "the difference.";
     Mul "*" 2 Numbers "the product.";
     Div "/" 2 Numbers "the quotient. For integers it is cut towards zero, and x / 0 is 0.";
     Rem "%" 2 Numbers "the remainder, with the sign of x as in C. For integers x % 0 is 0.";
     Pow "pow" 2 Numbers "x to the power y.";
+    PowerOf "power_of" 2 Integers "the second argument to the power of the first, which is f32. It is worked out in f64, and cast.";
     Min "min" 2 Numbers "the lesser; NaN if either is.";
     Max "max" 2 Numbers "the greater; NaN if either is.";
     Atan2 "atan2" 2 Floats "the angle of the point (y, x), given y first.";
@@ -126,11 +131,25 @@ operators! {
     Ge ">=" 2 Any "greater or equal.";
     And "&&" 2 Booleans "both.";
     Or "||" 2 Booleans "either.";
+    BitwiseAnd "bitwise_and" 2 Integers "the bits that both have.";
+    BitwiseOr "bitwise_or" 2 Integers "the bits that either has.";
+    BitwiseXor "bitwise_xor" 2 Integers "the bits that only one has.";
+    ShiftLeft "shift_left" 2 Integers "x × 2ʸ. A negative y shifts every bit out.";
+    ShiftRight "shift_right" 2 Integers "x / 2ʸ, rounded down. A negative y shifts every bit out.";
     Clamp "clamp" 3 Numbers "min(max(x, low), high).";
     Select "select" 3 Any "the second argument where the first is true, else the third.";
 }
 
 impl Operator {
+    /// The type of its first argument, if that need not be the type of the others.
+    pub fn own_first(self) -> Option<DType> {
+        match self {
+            Self::Select => Some(DType::Bool),
+            Self::PowerOf => Some(DType::F32),
+            _ => None,
+        }
+    }
+
     /// The type of its result, unless that is the type of its arguments.
     pub(super) fn own_result(self) -> Option<DType> {
         match self {

@@ -71,6 +71,7 @@ fn in_f64(operator: Operator, [x, y, z]: [f64; 3]) -> f64 {
         Div => x / y,
         Rem => x % y,
         Pow => x.powf(y),
+        PowerOf => y.max(1.0).powf(x),
         Min => x.min(y),
         Max => x.max(y),
         Atan2 => x.atan2(y),
@@ -84,6 +85,12 @@ fn in_f64(operator: Operator, [x, y, z]: [f64; 3]) -> f64 {
         Ge => (x >= y).into(),
         And => (x != 0.0 && y != 0.0).into(),
         Or => (x != 0.0 || y != 0.0).into(),
+        BitwiseNot => -1.0 - x,
+        BitwiseAnd => (x as i32 & y as i32).into(),
+        BitwiseOr => (x as i32 | y as i32).into(),
+        BitwiseXor => (x as i32 ^ y as i32).into(),
+        ShiftLeft => x * y.exp2() * f64::from(y >= 0.0),
+        ShiftRight => (x / if y < 0.0 { 1e10 } else { y.exp2() }).floor(),
         Clamp => x.max(y).min(z),
         Select => [z, y][usize::from(x > 0.0)],
         ReluGrad => x * f64::from(y > 0.0),
@@ -100,6 +107,7 @@ fn every_operator_agrees_with_f64() {
         let (name, arity) = (operator.name(), operator.arity());
         let text = match (name.starts_with(char::is_alphabetic), arity) {
             _ if operator == Operator::Select => "select(f32(_1) > 0, _2, _3)".to_owned(),
+            _ if operator == Operator::PowerOf => "power_of(f32(_1), max(_2, 1))".to_owned(),
             (true, _) => format!("{name}({})", ["_1", "_2", "_3"][..arity].join(", ")),
             (false, 1) => format!("{name}_1"),
             (false, _) => format!("_1 {name} _2"),

@@ -60,11 +60,16 @@ fn from_below(
         Term::Apply(operator) => operator,
     };
     let mut arguments = waiting.split_off(waiting.len() - operator.arity());
-    if operator == Operator::Select {
-        let condition = *typed[arguments.remove(0)].dtype.get_or_insert(DType::Bool);
-        if condition != DType::Bool {
-            return Err(diagnostic!(BadType, "the condition of `select` is {condition}, not bool")
-                .with_help("compare it with something, as in `_1 != 0`"));
+    if let Some(wanted) = operator.own_first() {
+        let first = *typed[arguments.remove(0)].dtype.get_or_insert(wanted);
+        let (role, help) = match operator {
+            Operator::Select => ("condition", "compare it with something, as in `_1 != 0`"),
+            _ => ("exponent", "cast it, as in `f32(_1)`"),
+        };
+        if first != wanted {
+            let name = operator.name();
+            return Err(diagnostic!(BadType, "the {role} of `{name}` is {first}, not {wanted}")
+                .with_help(help));
         }
     }
     let mut types = arguments.iter().filter_map(|&argument| typed[argument].dtype);

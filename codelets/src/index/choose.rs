@@ -4,94 +4,165 @@
 //! pick. `candidates` holds those results one after another, and this vertex keeps, for each pick,
 //! the row from the part that held it.
 
-use ipusim_vertex::{Codelet, DType, Family, Fault, Field, Shape, Signature, Vertex};
+use std::sync::Arc;
 
-use super::picks::{self, PER_INDEX, Rows};
-use super::{PART, PICKED, ROWS, Spec, TABLE};
+use ipusim_vertex::prelude::*;
+use ipusim_vertex::{Basis, Codelet, Family, Vector, VectorMut};
 
-const NAMES: [&str; 2] = ["GatherChoose", "DynamicSliceChoose"];
+use super::picks::{self, CODE_BYTES, PARAMETERS, Rows};
+use super::{Load, Picks, Spec};
+use crate::check;
 
 /// Dividing an index by the rows in a part, with a multiplication and a shift (derived).
 const FINDING_THE_PART: u64 = 3;
 
-/// Picks among the results of the parts of a table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Choose(pub Spec);
+codelet! {
+    /// Keeps, of the results of `Gather` on each part of a table, the rows that were held.
+    #[codelet(
+        parameters = PARAMETERS,
+        cost = "As `Gather` with every row held, and 3 more worker cycles for each (derived).",
+        code_bytes = CODE_BYTES,
+        built_in = Basis::Model,
+    )]
+    pub struct GatherChoose(dtype: DType, index: DType) {
+        /// For each part of the table in turn, as many rows as `out` has.
+        candidates: Input<[AnyType]> as dtype,
+        /// The picked rows.
+        out: Output<[AnyType]> as dtype,
+        /// A row of the table each.
+        indices: Input<[AnyType]> as index,
+        /// The elements in a row.
+        width: u32,
+        /// The rows of the whole table.
+        rows: u32,
+        /// The rows in each part but the last.
+        part_rows: u32,
+    }
 
-impl Choose {
-    /// The tile cycles for `count` rows of `width` elements.
-    pub fn cost(self, count: u64, width: u64, workers: u64) -> u64 {
-        self.0.copying(count, width, PER_INDEX + FINDING_THE_PART, workers)
+    /// Keeps, of the results of `DynamicSlice` on each part of a table, the rows that were held.
+    #[codelet(
+        parameters = PARAMETERS,
+        cost = "As `DynamicSlice` with every row held, and 3 more worker cycles for each (derived).",
+        code_bytes = CODE_BYTES,
+        built_in = Basis::Model,
+    )]
+    pub struct DynamicSliceChoose(dtype: DType, index: DType) {
+        /// For each part of the table in turn, as many rows as `out` has.
+        candidates: Input<[AnyType]> as dtype,
+        /// The picked rows.
+        out: Output<[AnyType]> as dtype,
+        /// The slice's first row.
+        offset: Input<AnyType> as index,
+        /// The elements in a row.
+        width: u32,
+        /// The rows of the whole table.
+        rows: u32,
+        /// The rows in each part but the last.
+        part_rows: u32,
+        /// The rows of the slice before this vertex's.
+        skipped: u32 = 0,
+        /// The rows of the slice after this vertex's.
+        following: u32 = 0,
     }
 }
 
-impl Codelet for Choose {
-    fn signature(&self) -> Signature {
-        let doc = "For each part of the table in turn, as many rows as `out` has.";
-        let candidates = Field::input("candidates", self.0.dtype).doc(doc);
-        let out = Field::output("out", self.0.dtype).doc("The picked rows.");
-        let part = Field::state("part_rows", DType::U32).doc("The rows in each part but the last.");
-        self.0.signature(NAMES, candidates, out, part)
+impl Compute for GatherChoose {
+    const KIND: Kind = Kind::Supervisor;
+
+    fn check_arguments(&self) -> Result<(), String> {
+        picks::check_index_type(self.index)
     }
 
-    fn check(&self, shape: &Shape) -> Result<(), String> {
-        self.0.check(shape, ["candidates", "out"])?;
-        let [rows, part_rows] = [ROWS, PART].map(|field| picks::state(shape, field));
-        if part_rows == 0 {
-            return Err("`part_rows` must not be 0".into());
-        }
-        let (parts, len, each) =
-            (rows.div_ceil(part_rows), shape.total(TABLE), shape.total(PICKED));
-        if Some(len) != parts.checked_mul(each) {
-            return Err(format!(
-                "`candidates` has {len} elements, not {each} for each of {parts} parts"
-            ));
-        }
-        Ok(())
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        picks::check_rows(("candidates", v.candidates), ("out", v.out), v.width, Some(v.indices))?;
+        check_parts(v.candidates, v.out, v.rows, v.part_rows)
     }
 
-    fn cycles(&self, shape: &Shape) -> Option<u64> {
-        let (count, width) = picks::picked(shape);
-        Some(self.cost(count, width, shape.workers()))
+    fn cycles(v: &Sizes<Self>, workers: u64) -> u64 {
+        let spec = Spec { dtype: v.dtype, index: v.index, picks: Picks::Listed };
+        cost(spec, check::rows(v.out.len(), v.width.into()), v.width.into(), workers)
     }
 
-    fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        let (rows, part_rows) =
-            (Rows::new(self.0.picks, vertex), picks::state(vertex, PART) as usize);
-        let bytes = (picks::picked(vertex).1 * self.0.dtype.size()) as usize;
-        let candidates = vertex.input(TABLE, 0).as_bytes();
-        let out = vertex.output(PICKED, 0).into_bytes();
-        rows.for_each(|pick, row| {
-            let from = &candidates[row / part_rows * out.len() + pick * bytes..][..bytes];
-            out[pick * bytes..][..bytes].copy_from_slice(from);
-        })
+    fn compute(v: &mut Fields<Self>, _worker: &mut Worker) -> Result<(), Fault> {
+        let rows = Rows::listed(v.indices, v.width, v.rows);
+        choose(&rows, v.part_rows as usize, v.candidates, v.out.borrowed())
+    }
+}
+
+impl Compute for DynamicSliceChoose {
+    const KIND: Kind = Kind::Supervisor;
+
+    fn check_arguments(&self) -> Result<(), String> {
+        picks::check_index_type(self.index)
+    }
+
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        picks::check_rows(("candidates", v.candidates), ("out", v.out), v.width, None)?;
+        check_parts(v.candidates, v.out, v.rows, v.part_rows)
+    }
+
+    fn cycles(v: &Sizes<Self>, workers: u64) -> u64 {
+        let spec = Spec { dtype: v.dtype, index: v.index, picks: Picks::Slice };
+        cost(spec, check::rows(v.out.len(), v.width.into()), v.width.into(), workers)
+    }
+
+    fn compute(v: &mut Fields<Self>, _worker: &mut Worker) -> Result<(), Fault> {
+        let rows = Rows::slice(v.offset, v.width, v.rows, [v.skipped, v.following]);
+        choose(&rows, v.part_rows as usize, v.candidates, v.out.borrowed())
+    }
+}
+
+fn check_parts(candidates: Len, out: Len, rows: u32, part_rows: u32) -> Result<(), String> {
+    if part_rows == 0 {
+        return Err("`part_rows` must not be 0".into());
+    }
+    let (parts, len, each) = (u64::from(rows.div_ceil(part_rows)), candidates.len(), out.len());
+    if Some(len) != parts.checked_mul(each) {
+        return Err(format!(
+            "`candidates` has {len} elements, not {each} for each of {parts} parts"
+        ));
+    }
+    Ok(())
+}
+
+fn choose(rows: &Rows, part_rows: usize, candidates: Vector, out: VectorMut) -> Result<(), Fault> {
+    let (len, bytes) = (out.len(), rows.width * candidates.dtype().size() as usize);
+    let (candidates, out) = (candidates.as_bytes(), out.into_bytes());
+    rows.for_each(len, |pick, row| {
+        let from = &candidates[row / part_rows * out.len() + pick * bytes..][..bytes];
+        out[pick * bytes..][..bytes].copy_from_slice(from);
+    })
+}
+
+/// The tile cycles for `count` rows of `width` elements.
+pub fn cost(spec: Spec, count: u64, width: u64, workers: u64) -> u64 {
+    let load = Load { count, width, held: count, rows: count, worst_case: true };
+    spec.reading(load, FINDING_THE_PART, workers)
+}
+
+/// The codelet that `spec` names.
+pub fn codelet(spec: Spec) -> Arc<dyn Codelet> {
+    match spec.picks {
+        Picks::Listed => Arc::new(GatherChoose::new(spec.dtype, spec.index)),
+        Picks::Slice => Arc::new(DynamicSliceChoose::new(spec.dtype, spec.index)),
     }
 }
 
 /// The registry's entries.
 pub fn families() -> [Family; 2] {
-    let summaries = [
-        "Keeps, of the results of `Gather` on each part of a table, the rows that were held.",
-        "Keeps, of the results of `DynamicSlice` on each part of a table, the rows that were held.",
-    ];
-    let costs = [
-        "w is that of `Gather`, with 10 for each index.",
-        "w is 3 more than that of `DynamicSlice`.",
-    ];
-    picks::families(NAMES, summaries, costs, |spec| Ok(Choose(spec)))
+    [GatherChoose::family(), DynamicSliceChoose::family()]
 }
 
 #[cfg(test)]
 mod tests {
     use ipusim_vertex::Harness;
 
-    use super::super::Picks;
     use super::*;
     use crate::testing::refusal;
 
     #[test]
     fn each_row_comes_from_its_part() {
-        let codelet = Choose(Spec { dtype: DType::F32, index: DType::U32, picks: Picks::Listed });
+        let codelet = GatherChoose::new(DType::F32, DType::U32);
         let harness = |part_rows: u32| {
             let harness = Harness::new(&codelet).vector("candidates", &[1f32, 2.0, 3.0, 4.0]);
             let harness = harness.vector("indices", &[3u32, 2]).zeros("out", 2);

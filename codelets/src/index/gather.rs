@@ -1,86 +1,164 @@
 //! `Gather<type, index type>` and `DynamicSlice`: copies the picked rows out of a part of a table.
 //!
-//! A row that another part holds comes out as zeros; [`Choose`](super::Choose) then finds each row
+//! A row that another part holds comes out as zeros; [`choose`](super::choose) then finds each row
 //! among the parts' results.
 
-use ipusim_vertex::{Codelet, Family, Fault, Field, Shape, Signature, Vertex};
+use std::sync::Arc;
 
-use super::picks::{self, PER_INDEX, Rows};
-use super::{PICKED, Spec, TABLE};
+use ipusim_vertex::prelude::*;
+use ipusim_vertex::{Basis, Codelet, Family, Vector, VectorMut};
 
-const NAMES: [&str; 2] = ["Gather", "DynamicSlice"];
+use super::picks::{self, CODE_BYTES, PARAMETERS, Rows};
+use super::{Load, Picks, Spec};
 
-/// Reads rows of a table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Gather(pub Spec);
+codelet! {
+    /// Copies the rows that `indices` name out of a part of a table.
+    #[codelet(
+        parameters = PARAMETERS,
+        cost = "11 + 6(16 + w) tile cycles, from PopLibs. The workers share the indices, or each \
+                row if that is quicker. w is 19 and 3 for each vector for a row that is held, and \
+                8 and 1 for each vector for any other. Rows that are not whole words cost more \
+                (derived).",
+        code_bytes = CODE_BYTES,
+        built_in = Basis::Model,
+    )]
+    pub struct Gather(dtype: DType, index: DType) {
+        /// Consecutive rows of the table.
+        table: Input<[AnyType]> as dtype,
+        /// The picked rows; zeros for any not held.
+        out: Output<[AnyType]> as dtype,
+        /// A row of the table each.
+        indices: Input<[AnyType]> as index,
+        /// The elements in a row.
+        width: u32,
+        /// The rows of the whole table.
+        rows: u32,
+        /// The row that this part of the table starts at.
+        first_row: u32 = 0,
+        /// Whether it is charged as if every index named one of its rows, not an even share.
+        worst_case: bool = false,
+    }
 
-impl Gather {
-    /// The tile cycles for `count` rows of `width` elements.
-    pub fn cost(self, count: u64, width: u64, workers: u64) -> u64 {
-        self.0.copying(count, width, PER_INDEX, workers)
+    /// Copies consecutive rows, from `offset`, out of a part of a table.
+    #[codelet(
+        parameters = PARAMETERS,
+        cost = "25 + 6(41 + w) tile cycles, from PopLibs. For each row that the part could hold, w \
+                is 27 and 1 for each vector of a worker's columns. Rows that are not whole words \
+                cost more (derived).",
+        code_bytes = CODE_BYTES,
+        built_in = Basis::Model,
+    )]
+    pub struct DynamicSlice(dtype: DType, index: DType) {
+        /// Consecutive rows of the table.
+        table: Input<[AnyType]> as dtype,
+        /// The picked rows; zeros for any not held.
+        out: Output<[AnyType]> as dtype,
+        /// The slice's first row.
+        offset: Input<AnyType> as index,
+        /// The elements in a row.
+        width: u32,
+        /// The rows of the whole table.
+        rows: u32,
+        /// The row that this part of the table starts at.
+        first_row: u32 = 0,
+        /// The rows of the slice before this vertex's.
+        skipped: u32 = 0,
+        /// The rows of the slice after this vertex's.
+        following: u32 = 0,
     }
 }
 
-impl Codelet for Gather {
-    fn signature(&self) -> Signature {
-        let table = Field::input("table", self.0.dtype).doc("Consecutive rows of the table.");
-        let out =
-            Field::output("out", self.0.dtype).doc("The picked rows; zeros for any not held.");
-        self.0.signature(NAMES, table, out, picks::first_row())
+impl Compute for Gather {
+    const KIND: Kind = Kind::Supervisor;
+
+    fn check_arguments(&self) -> Result<(), String> {
+        picks::check_index_type(self.index)
     }
 
-    fn check(&self, shape: &Shape) -> Result<(), String> {
-        self.0.check(shape, ["table", "out"])
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        picks::check_rows(("table", v.table), ("out", v.out), v.width, Some(v.indices))
     }
 
-    fn cycles(&self, shape: &Shape) -> Option<u64> {
-        let (count, width) = picks::picked(shape);
-        Some(self.cost(count, width, shape.workers()))
+    fn cycles(v: &Sizes<Self>, workers: u64) -> u64 {
+        let spec = Spec { dtype: v.dtype, index: v.index, picks: Picks::Listed };
+        cost(spec, picks::load(v.table, v.out, v.width, v.rows, v.worst_case), workers)
     }
 
-    fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        let (rows, held) = (Rows::new(self.0.picks, vertex), picks::held_rows(vertex));
-        let bytes = (picks::picked(vertex).1 * self.0.dtype.size()) as usize;
-        let table = vertex.input(TABLE, 0).as_bytes();
-        let out = vertex.output(PICKED, 0).into_bytes();
-        out.fill(0);
-        rows.for_each(|pick, row| {
-            if held.contains(&row) {
-                let from = &table[(row - held.start) * bytes..][..bytes];
-                out[pick * bytes..][..bytes].copy_from_slice(from);
-            }
-        })
+    fn compute(v: &mut Fields<Self>, _worker: &mut Worker) -> Result<(), Fault> {
+        let rows = Rows::listed(v.indices, v.width, v.rows);
+        gather(&rows, v.first_row, v.table, v.out.borrowed())
+    }
+}
+
+impl Compute for DynamicSlice {
+    const KIND: Kind = Kind::Supervisor;
+
+    fn check_arguments(&self) -> Result<(), String> {
+        picks::check_index_type(self.index)
+    }
+
+    fn check(v: &Sizes<Self>) -> Result<(), String> {
+        picks::check_rows(("table", v.table), ("out", v.out), v.width, None)
+    }
+
+    fn cycles(v: &Sizes<Self>, workers: u64) -> u64 {
+        let spec = Spec { dtype: v.dtype, index: v.index, picks: Picks::Slice };
+        cost(spec, picks::load(v.table, v.out, v.width, v.rows, false), workers)
+    }
+
+    fn compute(v: &mut Fields<Self>, _worker: &mut Worker) -> Result<(), Fault> {
+        let rows = Rows::slice(v.offset, v.width, v.rows, [v.skipped, v.following]);
+        gather(&rows, v.first_row, v.table, v.out.borrowed())
+    }
+}
+
+fn gather(rows: &Rows, first_row: u32, table: Vector, out: VectorMut) -> Result<(), Fault> {
+    let (held, len) = (rows.held(first_row, table.len()), out.len());
+    let bytes = rows.width * table.dtype().size() as usize;
+    let (table, out) = (table.as_bytes(), out.into_bytes());
+    out.fill(0);
+    rows.for_each(len, |pick, row| {
+        if held.contains(&row) {
+            let from = &table[(row - held.start) * bytes..][..bytes];
+            out[pick * bytes..][..bytes].copy_from_slice(from);
+        }
+    })
+}
+
+/// The tile cycles for `load`.
+pub fn cost(spec: Spec, load: Load, workers: u64) -> u64 {
+    spec.reading(load, 0, workers)
+}
+
+/// The codelet that `spec` names.
+pub fn codelet(spec: Spec) -> Arc<dyn Codelet> {
+    match spec.picks {
+        Picks::Listed => Arc::new(Gather::new(spec.dtype, spec.index)),
+        Picks::Slice => Arc::new(DynamicSlice::new(spec.dtype, spec.index)),
     }
 }
 
 /// The registry's entries.
 pub fn families() -> [Family; 2] {
-    let summaries = [
-        "Copies the rows that `indices` name out of a part of a table.",
-        "Copies consecutive rows, from `offset`, out of a part of a table.",
-    ];
-    let costs = [
-        "w is 7 for each index plus a cycle for each 8 bytes, more if rows are not whole vectors; \
-         the workers share the indices or each row, whichever is quicker.",
-        "w is 7 plus a cycle for each 8 bytes of a worker's share, more if rows are not whole vectors.",
-    ];
-    picks::families(NAMES, summaries, costs, |spec| Ok(Gather(spec)))
+    [Gather::family(), DynamicSlice::family()]
 }
 
 #[cfg(test)]
 mod tests {
-    use ipusim_vertex::{DType, Harness};
+    use ipusim_vertex::Harness;
 
-    use super::super::Picks;
     use super::*;
     use crate::testing::refusal;
 
-    const LISTED: Gather =
-        Gather(Spec { dtype: DType::U8, index: DType::I32, picks: Picks::Listed });
-    const SLICE: Gather = Gather(Spec { picks: Picks::Slice, ..LISTED.0 });
+    const LISTED: Gather = Gather::new(DType::U8, DType::I32);
+    const SLICE: DynamicSlice = DynamicSlice::new(DType::U8, DType::I32);
+
+    fn cost_of(picks: Picks, load: Load) -> u64 {
+        cost(Spec { dtype: DType::U8, index: DType::I32, picks }, load, 6)
+    }
 
     /// Rows 2 and 3 of a table of five.
-    fn part(codelet: &Gather, picks: usize) -> Harness<'_> {
+    fn part(codelet: &dyn Codelet, picks: usize) -> Harness<'_> {
         let harness = Harness::new(codelet).vector("table", &[20u8, 21, 30, 31]);
         let harness = harness.vector("out", &vec![9u8; 2 * picks]).state("width", &[2u32]);
         harness.state("rows", &[5u32]).state("first_row", &[2u32])
@@ -119,8 +197,16 @@ mod tests {
 
     #[test]
     fn workers_share_the_indices_or_the_rows() {
-        assert_eq!(LISTED.cost(60, 8, 6), 11 + 6 * (32 + 10 * (7 + 1)));
-        assert_eq!(LISTED.cost(1, 4800, 6), 11 + 6 * (32 + 7 + 100));
-        assert_eq!(SLICE.cost(600, 8, 6), 11 + 6 * (32 + 7 + 100));
+        let load = |count, width| Load { count, width, held: 900, rows: 900, worst_case: false };
+        assert_eq!(cost_of(Picks::Listed, load(60, 8)), 11 + 6 * (16 + 10 * (19 + 3)));
+        assert_eq!(cost_of(Picks::Listed, load(1, 4800)), 11 + 6 * (16 + 19 + 3 * 100));
+        assert_eq!(cost_of(Picks::Slice, load(2, 4800)), 25 + 6 * (41 + 2 * (27 + 100)));
+    }
+
+    #[test]
+    fn a_part_expects_its_share_of_the_indices_or_all() {
+        let load = |worst_case| Load { count: 60, width: 8, held: 2, rows: 10, worst_case };
+        assert_eq!(cost_of(Picks::Listed, load(false)), 11 + 6 * (16 + 2 * (19 + 3) + 8 * (8 + 1)));
+        assert_eq!(cost_of(Picks::Listed, load(true)), 11 + 6 * (16 + 10 * (19 + 3)));
     }
 }

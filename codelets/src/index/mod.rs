@@ -6,24 +6,25 @@
 //! vertices with the arguments `<type, index type>`, and an index outside the whole table is a
 //! fault.
 //!
-//! The cycles are derived, and are those of the worst case, in which every index falls in the part.
+//! The cycles are PopLibs', and never depend on the indices: see [`Load`].
 
 pub mod choose;
 pub mod gather;
 pub mod scatter;
 
+mod cost;
 mod picks;
 
-use ipusim_vertex::{Family, field_ids};
+use ipusim_vertex::{Family, FieldId, field_ids};
 
-pub use choose::Choose;
-pub use gather::Gather;
+pub use cost::Load;
 pub use picks::{Picks, Spec};
-pub use scatter::Scatter;
 
 field_ids!(pub TABLE, PICKED, INDICES, WIDTH, ROWS, PART, SKIPPED, FOLLOWING);
+/// Vertices for listed rows have this in place of a slice's two.
+pub const WORST_CASE: FieldId = SKIPPED;
 
 /// The registry's entries.
 pub fn families() -> Vec<Family> {
-    [gather::families(), choose::families(), scatter::families()].concat()
+    [&gather::families()[..], &choose::families(), &scatter::families()].concat()
 }

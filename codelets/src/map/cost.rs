@@ -1,11 +1,11 @@
 //! Which of the device's vertices an expression amounts to, and what that costs.
 
-use ipusim_vertex::DType;
+use ipusim_vertex::{Basis, DType};
 
 use super::inner::InnerLoop;
 use super::rates::{self, Rate, per, pro_rata};
 use super::{Broadcast, Map};
-use crate::cast::Cast;
+use crate::cast;
 use crate::expression::{Action, Operator, Step};
 
 /// The cycles around a loop. All the figures are PopLibs'.
@@ -28,6 +28,8 @@ const WITH_SCALAR: Overheads = Overheads { supervisor: 11, worker: 20, entry: 20
 const BY_ROWS: Overheads = Overheads { worker: 15, ..WITH_SCALAR };
 const GELU_F32: Overheads = Overheads { supervisor: 9, worker: 24, entry: 14, region: 14 };
 const GELU_F16: Overheads = Overheads { worker: 25, region: 18, ..GELU_F32 };
+const GRADIENT_F32: Overheads = Overheads { supervisor: 9, worker: 26, entry: 17, region: 14 };
+const GRADIENT_F16: Overheads = Overheads { worker: 28, region: 16, ..GRADIENT_F32 };
 /// Those of `clamp` and `select`. The 1D figures, and their use for fused loops, are derived.
 const GENERAL: Overheads = Overheads { region: 6, ..BINARY };
 
@@ -39,7 +41,7 @@ const PER_RAGGED_ROW: u64 = 25;
 enum Kernel {
     /// One operator, on whole operands and scalars.
     Simple(Overheads, Rate),
-    Cast(Cast),
+    Cast(cast::Spec),
     /// One binary operator on a whole operand and an inner or an outer one.
     Broadcast(Operator, DType, Broadcast),
     Fused,
@@ -66,6 +68,21 @@ impl Map {
         let region =
             |(len, operand_len)| self.region(kernel, len, self.row_len(len, operand_len), workers);
         entry + regions.map(region).sum::<u64>()
+    }
+
+    /// What [`Map::cost`] rests on.
+    pub(super) fn cost_basis(&self) -> Basis {
+        let Some((operator, ..)) = self.single_operator() else { return Basis::Derived };
+        match self.kernel() {
+            Kernel::Cast(_) => Basis::Model,
+            Kernel::Fused => Basis::Derived,
+            Kernel::Broadcast(..) if self.by_rows => Basis::Derived,
+            Kernel::Simple(BINARY_F32, _) if operator == Operator::Add => Basis::Silicon,
+            Kernel::Simple(GENERAL, _) if !self.list => Basis::Derived,
+            Kernel::Simple(WITH_SCALAR, _) => Basis::Model,
+            _ if rates::is_derived(operator) => Basis::Derived,
+            _ => Basis::Model,
+        }
     }
 
     /// The most regions of a tile that PopLibs would give a 1D vertex each, in place of 2D ones.
@@ -106,11 +123,14 @@ impl Map {
         match broadcasts {
             [Some(Full), None, None] => match operator {
                 Operator::Cast(to) => {
-                    Kernel::Cast(Cast { from: dtype, to, variant: self.variant() })
+                    Kernel::Cast(cast::Spec { from: dtype, to, variant: self.variant() })
                 }
                 Operator::Gelu => full(if dtype == DType::F32 { GELU_F32 } else { GELU_F16 }),
                 _ => full(if self.in_place { UNARY_IN_PLACE } else { UNARY }),
             },
+            [Some(Full), Some(Full), None] if is_gradient(operator) => {
+                full(if dtype == DType::F32 { GRADIENT_F32 } else { GRADIENT_F16 })
+            }
             [Some(Full), Some(Full), None] if self.in_place => full(BINARY_IN_PLACE),
             [Some(Full), Some(Full), None] => {
                 full(if dtype == DType::F32 { BINARY_F32 } else { BINARY })
@@ -127,7 +147,7 @@ impl Map {
     fn inner_loop(&self, kernel: Kernel) -> Option<InnerLoop> {
         match kernel {
             Kernel::Broadcast(operator, dtype, Broadcast::Inner)
-                if is_hand_written(operator, dtype) =>
+                if is_hand_written(operator, dtype) && !self.by_rows =>
             {
                 Some(InnerLoop { operator, dtype, in_place: self.in_place })
             }
@@ -162,10 +182,12 @@ impl Map {
             if self.list {
                 return overheads.region + (rows - 1) * start + rows * inner_loop(columns);
             }
-            let per_worker = if columns < workers * vector {
-                rows.div_ceil(workers) * (start + inner_loop(columns))
-            } else {
-                rows * (start + inner_loop(columns.div_ceil(workers)))
+            let taking_rows = rows.div_ceil(workers) * (start + inner_loop(columns));
+            let sharing_rows = rows * (start + inner_loop(columns.div_ceil(workers)));
+            let per_worker = match self.by_rows {
+                true => taking_rows.min(sharing_rows),
+                false if columns < workers * vector => taking_rows,
+                false => sharing_rows,
             };
             overheads.supervisor + workers * (overheads.worker + per_worker)
         };
@@ -180,12 +202,13 @@ impl Map {
                     None => {}
                 }
                 let vector = dtype.vector_width();
-                let rate = match (steps, is_hand_written(operator, dtype), self.list) {
-                    (true, ..) => rates::full(operator, dtype, self.in_place),
-                    (false, false, _) => rates::with_scalar(operator, dtype),
-                    (false, true, false) => pro_rata(2, vector),
-                    (false, true, true) => per(5, vector),
-                };
+                let rate =
+                    match (steps, is_hand_written(operator, dtype), self.list && !self.by_rows) {
+                        (true, ..) => rates::full(operator, dtype, self.in_place),
+                        (false, false, _) => rates::with_scalar(operator, dtype),
+                        (false, true, false) => pro_rata(2, vector),
+                        (false, true, true) => per(5, vector),
+                    };
                 by_rows(BY_ROWS, vector, &|len| rate.of(len))
             }
             _ if rows == 1 => simple(GENERAL, &|len| self.fused_loop(len)),
@@ -218,6 +241,11 @@ struct Row {
     steps: bool,
 }
 
+/// Whether it is one of PopLibs' gradients of a non-linearity, which have vertices of their own.
+fn is_gradient(operator: Operator) -> bool {
+    matches!(operator, Operator::ReluGrad | Operator::SigmoidGrad | Operator::TanhGrad)
+}
+
 /// Whether PopLibs has broadcast loops in assembly for it.
 fn is_hand_written(operator: Operator, dtype: DType) -> bool {
     dtype.is_float() && matches!(operator, Operator::Add | Operator::Sub | Operator::Mul)
@@ -225,7 +253,13 @@ fn is_hand_written(operator: Operator, dtype: DType) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::member;
+    use ipusim_vertex::Argument;
+
+    use super::super::{Arguments, Map};
+
+    fn member(given: &[&str], list: bool) -> Result<Map, String> {
+        Ok(Map { list, ..Arguments::<false, false>::parse(given)?.value().clone() })
+    }
 
     /// `regions` gives each region's length and that of the second operand.
     fn cost(given: [&str; 4], list: bool, regions: &[(u64, u64)]) -> u64 {
@@ -248,6 +282,26 @@ mod tests {
         assert_eq!(cost(["_1 + _2", "[f16, inner f16]", "f16", "false"], false, &[(960, 16)]), 619);
         assert_eq!(cost(["_1 * _2", "[f32, inner f32]", "f32", "false"], true, &[(54, 6)]), 182);
         assert_eq!(cost(["_1 - _2", "[f16, outer f16]", "f16", "false"], false, &[(343, 7)]), 1403);
+    }
+
+    #[test]
+    fn non_linearities_and_their_gradients_cost_what_poplibs_says() {
+        let unary = |text, dtype| cost([text, dtype, dtype, "true"], false, &[(240, 0)]);
+        assert_eq!(unary("gelu(_1)", "f16"), 9 + 6 * (25 + 10 * 10));
+        assert_eq!(unary("erf(_1)", "f32"), 20 + 6 * (55 + 41 * 40));
+        assert_eq!(unary("gelu_erf(_1)", "f16"), 20 + 6 * (55 + 16 * 40));
+        let gradient =
+            |list| cost(["tanh_grad(_1, _2)", "[f32, f32]", "f32", "false"], list, &[(240, 0)]);
+        assert_eq!([false, true].map(gradient), [9 + 6 * (26 + 3 * 20), 17 + 14 + 3 * 120]);
+    }
+
+    #[test]
+    fn going_by_rows_spares_ragged_rows_the_loop_by_elements() {
+        let plain = member(&["_1 + _2", "[f16, inner f16]", "f16", "false"], false).unwrap();
+        let by_rows = super::Map { by_rows: true, ..plain.clone() };
+        let [plain, by_rows] = [plain, by_rows].map(|map| map.cost([(12 * 197, |_| 197)], 6));
+        assert_eq!(plain, 37 + 6 * (19 + 7 + 15 + 197 * (5 + 9 * 2)));
+        assert_eq!(by_rows, 11 + 6 * (15 + 2 * (25 + 3 * 50)));
     }
 
     #[test]

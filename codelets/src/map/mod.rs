@@ -3,21 +3,26 @@
 //! The [`expression`](crate::expression) is evaluated for each element of `out`. The operands are
 //! the fields `_1`, `_2`, …, and each may be shorter than `out` in the way that its [`Broadcast`]
 //! says. A single operator costs what PopLibs' vertex for it does, and anything longer what one
-//! fused loop would. `in place` changes the cost only.
+//! fused loop would. `in place` changes the cost only, and so does the choice of `MapRows1D` or
+//! `MapRows2D`, which go along one row after another.
 //!
 //! Not modelled: the extra cycles of a region that does not start on a whole vector, and how the
 //! time of slow functions such as `sin` varies with the data.
 
+mod arguments;
+mod codelets;
 mod cost;
 mod inner;
 mod rates;
 
 use std::sync::Arc;
 
-use ipusim_vertex::{Codelet, Family, Fault, Field, FieldId, Shape, Signature, Vertex, field_ids};
+use ipusim_vertex::{Codelet, Declared, Family, FieldId, field_ids};
 
-use crate::expression::{Expression, Operand, Repeat};
-use crate::{Variant, arguments, check};
+use crate::Variant;
+use crate::expression::Expression;
+use arguments::Arguments;
+use codelets::{Map1D, Map2D, MapRows1D, MapRows2D};
 
 field_ids!(pub OUT);
 
@@ -39,10 +44,6 @@ pub enum Broadcast {
     Outer,
 }
 
-/// What comes before an operand's type in the codelet's arguments.
-const PREFIXES: [(&str, Broadcast); 3] =
-    [("scalar", Broadcast::Scalar), ("inner", Broadcast::Inner), ("outer", Broadcast::Outer)];
-
 /// An element-wise vertex.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Map {
@@ -54,9 +55,22 @@ pub struct Map {
     pub in_place: bool,
     /// Whether it takes lists of regions on one worker, and not one region on them all.
     pub list: bool,
+    /// Whether it always goes along the rows, and never down them with part of an inner operand in
+    /// registers. Workers then take whole rows or a share of each, whichever is quicker.
+    pub by_rows: bool,
 }
 
 impl Map {
+    /// Its codelet.
+    pub fn codelet(self) -> Arc<dyn Codelet> {
+        match (self.list, self.by_rows) {
+            (false, false) => Arc::new(Map1D::new(Arguments::new(self))),
+            (true, false) => Arc::new(Map2D::new(Arguments::new(self))),
+            (false, true) => Arc::new(MapRows1D::new(Arguments::new(self))),
+            (true, true) => Arc::new(MapRows2D::new(Arguments::new(self))),
+        }
+    }
+
     fn variant(&self) -> Variant {
         if self.list { Variant::TwoD } else { Variant::OneD }
     }
@@ -71,145 +85,9 @@ impl Map {
     }
 }
 
-impl Codelet for Map {
-    fn signature(&self) -> Signature {
-        const BYTES_PER_STEP: u32 = 24;
-        let (expression, variant) = (&self.expression, self.variant());
-        let out = expression.dtype();
-        let mut fields = vec![variant.regions(Field::output("out", out)).doc("The results.")];
-        let mut operands = Vec::new();
-        for (index, (&dtype, &broadcast)) in
-            expression.operands().iter().zip(&self.broadcasts).enumerate()
-        {
-            let field = Field::input(format!("_{}", index + 1), dtype);
-            let field = match broadcast {
-                Broadcast::Full => variant.regions(field).doc("An element for each result."),
-                Broadcast::Scalar => field.scalar().doc("One element for all the results."),
-                Broadcast::Inner => variant.regions(field).doc("An element for each column."),
-                Broadcast::Outer => variant.regions(field).doc("An element for each row."),
-            };
-            fields.push(if expression.uses(index) { field } else { field.optional() });
-            let prefix = PREFIXES.iter().find(|prefix| prefix.1 == broadcast);
-            operands.push(prefix.map_or(dtype.to_string(), |(word, _)| format!("{word} {dtype}")));
-        }
-        let (text, operands, in_place) = (expression.text(), operands.join(", "), self.in_place);
-        let name = format!("{}<{text}, [{operands}], {out}, {in_place}>", variant.name("Map"));
-        let signature = Signature::new(name, variant.kind(), fields);
-        let code_bytes = signature.code_bytes + BYTES_PER_STEP * expression.steps().len() as u32;
-        signature.code_bytes(code_bytes)
-    }
-
-    fn check(&self, shape: &Shape) -> Result<(), String> {
-        for (index, broadcast) in self.used().filter(|used| used.1 != Broadcast::Scalar) {
-            let field = operand(index);
-            let fits = |(len, out): (u64, u64)| match broadcast {
-                Broadcast::Full => len == out,
-                _ => out.is_multiple_of(len),
-            };
-            let misfit = shape.lens(field).zip(shape.lens(OUT)).find(|&lens| !fits(lens));
-            if misfit.is_none() && shape.count(field) == shape.count(OUT) {
-                continue;
-            }
-            let name = format!("_{}", index + 1);
-            return match misfit {
-                Some((len, out)) if broadcast != Broadcast::Full => Err(format!(
-                    "`{name}` has {len} elements, which do not divide the {out} of `out`"
-                )),
-                _ => check::same_lens(shape, (field, &name), (OUT, "out")),
-            };
-        }
-        Ok(())
-    }
-
-    fn cycles(&self, shape: &Shape) -> Option<u64> {
-        let regions = shape.lens(OUT).enumerate();
-        let operand_len = |region: usize| move |index| shape.extents(operand(index))[region].len;
-        Some(self.cost(regions.map(|(region, len)| (len, operand_len(region))), shape.workers()))
-    }
-
-    fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        if self.expression.has_non_finite_constant() {
-            vertex.expect_non_finite();
-        }
-        let mut operands = smallvec::SmallVec::<[Option<Operand>; 8]>::new();
-        operands.resize(self.broadcasts.len(), None);
-        for region in 0..vertex.count(OUT) {
-            for (index, broadcast) in self.used() {
-                let run = if broadcast == Broadcast::Scalar { 0 } else { region };
-                let repeat =
-                    if broadcast == Broadcast::Inner { Repeat::Whole } else { Repeat::EachElement };
-                operands[index] =
-                    Some(Operand { elements: vertex.input(operand(index), run), repeat });
-            }
-            let ([out], rounding) = vertex.outputs([(OUT, region)]);
-            let used = |index: usize| operands[index].expect("it is used");
-            self.expression.evaluate(&used, out, rounding)?;
-        }
-        Ok(())
-    }
-}
-
-fn member(given: &[&str], list: bool) -> Result<Map, String> {
-    let operands = given[1].trim();
-    let operands =
-        operands.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(operands);
-    let (mut types, mut broadcasts) = (Vec::new(), Vec::new());
-    for operand in operands.trim().split_terminator(',') {
-        let (broadcast, dtype) = match operand.trim().split_once(char::is_whitespace) {
-            Some((prefix, dtype)) => (arguments::choice("a broadcast", prefix, &PREFIXES)?, dtype),
-            None => (Broadcast::Full, operand),
-        };
-        types.push(arguments::dtype(dtype)?);
-        broadcasts.push(broadcast);
-    }
-    let out = arguments::dtype(given[2])?;
-    let expression = Expression::compile(given[0].trim(), &types, Some(out))
-        .map_err(|error| error.message.clone())?;
-    if expression.dtype() != out {
-        return Err(format!("the expression gives {}, not {out}", expression.dtype()));
-    }
-    Ok(Map {
-        expression: Arc::new(expression),
-        broadcasts,
-        in_place: arguments::flag(given[3])?,
-        list,
-    })
-}
-
 /// The registry's entries.
-pub fn families() -> [Family; 2] {
-    let summary = "Evaluates an expression of the `map` op for each element. An operand's type may \
-                   follow `scalar` (one element), `inner` (one for each column) or `outer` (one for \
-                   each row).";
-    let loops = "A single operator's loop(n) is PopLibs' figure for it, such as 3⌈n/4⌉ for an f16 \
-                 sum, and PopLibs' formulas for `gelu`, a cast and the broadcast of a sum, \
-                 difference or product are followed too. The rest is derived: `erf`, `gelu_erf` and `softplus`; other \
-                 broadcasts, at 7 cycles a row, or 25 if it is not whole vectors; and longer \
-                 expressions, at a cycle for each vector loaded or stored plus each operator's loop \
-                 less its loads and stores.";
-    [
-        (
-            Variant::OneD,
-            "With l = loop(⌈n/6⌉), in tile cycles: unary 20 + 6(28 + l), in place 20 + 6(55 + l); \
-             binary 11 + 6(h + l), where h is 58 in place, else 41 for f32, else 32; with a scalar \
-             11 + 6(20 + l); otherwise 11 + 6(32 + l).",
-        ),
-        (
-            Variant::TwoD,
-            "In worker cycles: unary 20 + Σ loop(n); binary 5 + Σ loop(n), in place 20 + Σ loop(n); \
-             with a scalar 20 + Σ (28 + loop(n)); otherwise 5 + Σ (6 + loop(n)).",
-        ),
-    ]
-    .map(|(variant, cost)| {
-        Family::new(variant.name("Map"), variant.summary(summary), move |given| {
-            Ok(Arc::new(member(given, variant == Variant::TwoD)?))
-        })
-        .parameter("expression", "relu(_1 + _2)")
-        .parameter("operands", "[f16, inner f16]")
-        .parameter("out type", "f16")
-        .parameter("in place", "false")
-        .cost(format!("{cost} {loops}"))
-    })
+pub fn families() -> [Family; 4] {
+    [Map1D::family(), Map2D::family(), MapRows1D::family(), MapRows2D::family()]
 }
 
 #[cfg(test)]
@@ -218,6 +96,10 @@ mod tests {
 
     use super::*;
     use crate::testing::{Random, elements, refusal};
+
+    fn member(given: &[&str], list: bool) -> Result<Arc<dyn Codelet>, String> {
+        families()[usize::from(list)].member(given)
+    }
 
     #[test]
     fn every_broadcast_matches_the_right_elements() {
@@ -230,7 +112,7 @@ mod tests {
             let mut whole = |len| (0..len).map(|_| random.below(30) as f64).collect::<Vec<_>>();
             let scalar = whole(1);
             let mut sizes = Random::new(scalar[0] as u64);
-            let mut harness = Harness::new(&codelet).elements("_5", elements(dtype, &scalar));
+            let mut harness = Harness::new(&*codelet).elements("_5", elements(dtype, &scalar));
             let mut wanted = Vec::new();
             for (rows, columns) in [(sizes.size(), sizes.below(9)), (sizes.below(9), sizes.size())]
             {
@@ -252,11 +134,11 @@ mod tests {
     #[test]
     fn operands_that_do_not_fit_are_refused() {
         let codelet = member(&["_1 + _2", "[f32, inner f32]", "f32", "false"], false).unwrap();
-        let harness = |a, b| Harness::new(&codelet).zeros("out", 6).zeros("_1", a).zeros("_2", b);
+        let harness = |a, b| Harness::new(&*codelet).zeros("out", 6).zeros("_1", a).zeros("_2", b);
         assert_eq!(refusal(harness(3, 3)), "`_1` has 3 elements but `out` has 6");
         assert!(refusal(harness(6, 4)).contains("do not divide the 6"));
         assert!(refusal(harness(6, 0)).contains("do not divide the 6"));
-        let error = member(&["_1 > 0", "f32", "f32", "false"], false).unwrap_err();
+        let error = member(&["_1 > 0", "f32", "f32", "false"], false).err().unwrap();
         assert_eq!(error, "the expression gives bool, not f32");
     }
 
@@ -264,7 +146,7 @@ mod tests {
     fn an_infinite_number_is_meant() {
         for (text, meant) in [("log(_1)", false), ("_1 - inf", true)] {
             let codelet = member(&[text, "f32", "f32", "false"], false).unwrap();
-            let outcome = Harness::new(&codelet).zeros("out", 1).zeros("_1", 1).run().unwrap();
+            let outcome = Harness::new(&*codelet).zeros("out", 1).zeros("_1", 1).run().unwrap();
             assert_eq!(outcome.expects_non_finite, meant);
         }
     }

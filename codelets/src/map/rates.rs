@@ -72,10 +72,9 @@ pub(super) fn full(operator: Operator, dtype: DType, in_place: bool) -> Rate {
         Log1p => pro_rata(184, vector),
         Sin | Cos => per(2304, 1),
         Gelu => float(per(20, 2), per(10, 4)),
-        // Derived: a reciprocal, an exponential and a polynomial of the fifth degree, in f32.
-        Erf => float(per(8 + 8 + 12, 2), per(8 + 8 + 12 + 2, 2)),
-        // Derived: `erf`, with two products and a sum.
-        GeluErf => float(per(28 + 3, 2), per(30 + 3, 2)),
+        // Release 3.4. Both are compiled, and take an element at a time.
+        Erf => float(per(41, 1), per(13, 1)),
+        GeluErf => float(per(22, 1), per(16, 1)),
         // Derived: `exp` and `log`, with a magnitude, a maximum and two sums.
         Softplus => float(per(8 + 12 + 4, 2), per(6 + 4 + 4, 4)),
         // Derived: a product that overflows just there, and one that undoes it.
@@ -87,10 +86,15 @@ pub(super) fn full(operator: Operator, dtype: DType, in_place: bool) -> Rate {
         And | Or => per(5, 4),
         Eq | Ne | Lt | Le | Gt | Ge if dtype == DType::Bool => per(5, 4),
         Add | Sub | Mul => any(per(3, 2), per(3, 4), per(7, 1)),
+        BitwiseAnd | BitwiseOr | BitwiseXor | ShiftLeft | ShiftRight => per(7, 1),
+        // Derived: an exclusive or with a scalar.
+        BitwiseNot => per(6, 1),
         Min | Max => any(per(4, 2), per(4, 4), per(7, 1)),
         Div => any(per(10, 2), per(21, 4), per(277, 1)),
         Rem => any(per(133, 2), per(300, 4), per(292, 1)),
         Pow => float(per(312, 1), per(325, 1)),
+        // Derived: as `pow`, though the device would need doubles, which it has only in software.
+        PowerOf => per(312, 1),
         Atan2 => float(per(272, 2), per(578, 4)),
         Eq | Lt | Gt => any(per(14, 4), per(9, 4), per(22, 4)),
         Le | Ge => any(per(14, 4), per(9, 4), per(26, 4)),
@@ -106,12 +110,19 @@ pub(super) fn full(operator: Operator, dtype: DType, in_place: bool) -> Rate {
     }
 }
 
+/// Whether PopLibs has no figure for the operator's [`full`] loop.
+pub(super) fn is_derived(operator: Operator) -> bool {
+    let is_of_variance = matches!(operator, VarianceToInvStdDev | InvStdDevToVariance);
+    is_of_variance || matches!(operator, Softplus | InfPastF16 | BitwiseNot | Cast(_))
+}
+
 /// The loop of a binary operator with one argument held in a register.
 pub(super) fn with_scalar(operator: Operator, dtype: DType) -> Rate {
     let any = |single, half, other| by_type(dtype, single, half, other);
     match operator {
         _ if dtype == DType::Bool => per(4, 4),
         Add | Sub | Mul => any(per(2, 2), per(2, 4), per(6, 1)),
+        BitwiseAnd | BitwiseOr | BitwiseXor | ShiftLeft | ShiftRight => per(6, 1),
         Min | Max => any(per(3, 2), per(3, 4), per(6, 1)),
         Div => any(per(6, 2), per(8, 2), per(277, 1)),
         Rem => any(per(93, 2), per(225, 4), per(280, 1)),
@@ -126,6 +137,10 @@ pub(super) fn with_scalar(operator: Operator, dtype: DType) -> Rate {
 
 /// What an operator adds to a fused loop: its own loop without the loads and the store (derived).
 pub(super) fn in_registers(operator: Operator, dtype: DType) -> Rate {
-    let Rate { cycles, elements, .. } = full(operator, dtype, false);
+    let Rate { mut cycles, mut elements, .. } = full(operator, dtype, false);
+    if matches!(operator, Erf | GeluErf) {
+        // Their loops load and store whole vectors all the same.
+        (cycles, elements) = (cycles * dtype.vector_width(), dtype.vector_width());
+    }
     per(cycles.saturating_sub(operator.arity() as u64 + 1).max(1), elements)
 }

@@ -1,14 +1,12 @@
 //! `ReduceAdd`, `ReduceAddSingle` and `ReduceAddFast`: sum arrays of convolution partials.
 //!
 //! Each is a supervisor vertex that sums equal arrays of floats, first to last in f32, and rounds
-//! once. They differ in how they find the arrays: see [`Source`].
-//!
-//! Not modelled: the fast form's demand for interleaved memory.
+//! once. They differ in how they find the arrays: see [`ArraySource`].
 
 use std::sync::Arc;
 
 use ipusim_vertex::{
-    Codelet, DType, Family, Fault, Field, Kind, Shape, Signature, Vertex, field_ids,
+    Basis, Codelet, DType, Family, Fault, Field, Kind, Shape, Signature, Vertex, field_ids,
 };
 
 use super::kernel::{Reducer, Rows};
@@ -28,7 +26,7 @@ const SINGLE_WORKER_ENTRY: u64 = 20;
 
 /// Where the arrays are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Source {
+pub enum ArraySource {
     /// Each is an entry of the list `partials`.
     List,
     /// One is `first`, and the others lie end to end in `partials`. Their length is a multiple of
@@ -38,7 +36,7 @@ pub enum Source {
     Fast,
 }
 
-impl Source {
+impl ArraySource {
     fn name(self) -> &'static str {
         match self {
             Self::List => "ReduceAdd",
@@ -56,7 +54,7 @@ pub struct ReduceAdd {
     /// The type of `out`: f32 or f16.
     pub output: DType,
     /// Where the arrays are.
-    pub source: Source,
+    pub source: ArraySource,
 }
 
 impl ReduceAdd {
@@ -67,9 +65,9 @@ impl ReduceAdd {
         let (store, narrow_store) = if self.input == DType::F32 { (6, 13) } else { (8, 11) };
         let store = store + u64::from(self.output == DType::F32);
         let loads_per_array = match self.source {
-            Source::Single => 2,
-            Source::Fast => 1,
-            Source::List => {
+            ArraySource::Single => 2,
+            ArraySource::Fast => 1,
+            ArraySource::List => {
                 let blocks = len / width + u64::from((len % width).count_ones());
                 let full = LIST_PER_ARRAY * arrays + store;
                 let last_round = match (blocks % workers, len % width) {
@@ -93,22 +91,23 @@ impl Codelet for ReduceAdd {
         let others = "The other arrays, end to end.";
         let mut fields = vec![
             match source {
-                Source::List => partials.list().doc("The arrays, each as long as `out`."),
-                Source::Single => partials.doc(others),
-                Source::Fast => partials.aligned(2 * VECTOR_BYTES).doc(others),
+                ArraySource::List => partials.list().doc("The arrays, each as long as `out`."),
+                ArraySource::Single => partials.doc(others),
+                ArraySource::Fast => partials.aligned(2 * VECTOR_BYTES).doc(others),
             },
             Field::output("out", output).aligned(VECTOR_BYTES).doc("Their sum."),
         ];
-        if source != Source::List {
+        if source != ArraySource::List {
             fields.push(Field::input("first", input).aligned(VECTOR_BYTES).doc("The first array."));
         }
         let name = format!("{}<{input}, {output}>", source.name());
-        Signature::new(name, Kind::Supervisor, fields).code_bytes(320)
+        let signature = Signature::new(name, Kind::Supervisor, fields).code_bytes(320);
+        if source == ArraySource::Fast { signature.interleaved(PARTIALS) } else { signature }
     }
 
     fn check(&self, shape: &Shape) -> Result<(), String> {
         let (len, width) = (shape.total(OUT), accumulator_width(self.input));
-        if self.source == Source::List {
+        if self.source == ArraySource::List {
             return match shape.lens(PARTIALS).find(|&other| other != len) {
                 Some(other) => {
                     Err(format!("an entry of `partials` has {other} elements but `out` has {len}"))
@@ -125,18 +124,22 @@ impl Codelet for ReduceAdd {
         check::whole_rows("partials", shape.total(PARTIALS), len).map(drop)
     }
 
+    fn basis(&self) -> Basis {
+        Basis::Model
+    }
+
     fn cycles(&self, shape: &Shape) -> Option<u64> {
         let len = shape.total(OUT);
         let arrays = match self.source {
-            Source::List => shape.count(PARTIALS) as u64,
-            Source::Single | Source::Fast => 1 + check::rows(shape.total(PARTIALS), len),
+            ArraySource::List => shape.count(PARTIALS) as u64,
+            ArraySource::Single | ArraySource::Fast => 1 + check::rows(shape.total(PARTIALS), len),
         };
         Some(self.cost(arrays, len, shape.workers()))
     }
 
     fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
         let Self { input, output, source } = *self;
-        let (len, firsts) = (vertex.total(OUT) as usize, usize::from(source != Source::List));
+        let (len, firsts) = (vertex.total(OUT) as usize, usize::from(source != ArraySource::List));
         let spec = Spec { operation: Operation::Add, input, output, update: false };
         let pieces = 0..firsts + vertex.count(PARTIALS);
         Reducer::<f32>::plain(spec).columns(vertex, 0, pieces, |vertex, piece| {
@@ -153,18 +156,18 @@ pub fn families() -> [Family; 3] {
                  8 for f16, and 1 more if the output is f32. From PopLibs.";
     [
         (
-            Source::List,
+            ArraySource::List,
             "Sums a list of equal arrays, on all the workers.",
             "6(32 + ⌊b/6⌋(3R + h) + z) tile cycles, where b is ⌊C/A⌋ plus the set bits of C mod A. z \
              is 0 if 6 divides b, else 3R + h if A divides C, else 2R + 13 (f32) or 2R + 11 (f16).",
         ),
         (
-            Source::Single,
+            ArraySource::Single,
             "Sums one array and a block of others, on all the workers.",
             "33 + 6(20 + ⌈C/6A⌉(2(R − 1) + h + 1)) tile cycles.",
         ),
         (
-            Source::Fast,
+            ArraySource::Fast,
             "Sums one array and a block of others, on all the workers, with 128-bit loads.",
             "33 + 6(20 + ⌈C/6A⌉(R + h)) tile cycles.",
         ),
@@ -192,15 +195,16 @@ mod tests {
     fn every_form_sums_from_first_to_last() {
         let mut random = Random::new(4);
         for _ in 0..60 {
-            let source = random.pick(&[Source::List, Source::Single, Source::Fast]);
+            let source = random.pick(&[ArraySource::List, ArraySource::Single, ArraySource::Fast]);
             let (input, output) = (random.pick(&[F16, F32]), random.pick(&[F16, F32]));
-            let len = if source == Source::List { random.size() } else { random.size() / 8 * 8 };
+            let len =
+                if source == ArraySource::List { random.size() } else { random.size() / 8 * 8 };
             let arrays: Vec<Vec<f64>> = (0..1 + random.below(5))
                 .map(|_| random.elements(input, len, -1.0, 1.0).as_vector().to_f64())
                 .collect();
             let codelet = ReduceAdd { input, output, source };
             let mut harness = Harness::new(&codelet).zeros("out", len);
-            if source == Source::List {
+            if source == ArraySource::List {
                 harness =
                     arrays.iter().fold(harness, |h, a| h.elements("partials", elements(input, a)));
             } else {
@@ -221,15 +225,21 @@ mod tests {
         let cost = |input, source, len, arrays| {
             ReduceAdd { input, output: F16, source }.cost(arrays, len, 6)
         };
-        assert_eq!([cost(F32, Source::List, 48, 2), cost(F32, Source::List, 1000, 8)], [336, 7752]);
-        assert_eq!(cost(F16, Source::List, 50, 4), 426);
-        assert_eq!([Source::Single, Source::Fast].map(|s| cost(F32, s, 960, 16)), [9033, 5433]);
+        assert_eq!(
+            [cost(F32, ArraySource::List, 48, 2), cost(F32, ArraySource::List, 1000, 8)],
+            [336, 7752]
+        );
+        assert_eq!(cost(F16, ArraySource::List, 50, 4), 426);
+        assert_eq!(
+            [ArraySource::Single, ArraySource::Fast].map(|s| cost(F32, s, 960, 16)),
+            [9033, 5433]
+        );
     }
 
     #[test]
     fn unequal_arrays_are_refused() {
-        let list = ReduceAdd { input: F32, output: F32, source: Source::List };
-        let single = ReduceAdd { source: Source::Single, ..list };
+        let list = ReduceAdd { input: F32, output: F32, source: ArraySource::List };
+        let single = ReduceAdd { source: ArraySource::Single, ..list };
         let harness = |codelet| Harness::new(codelet).zeros("partials", 6).zeros("out", 4);
         assert!(refusal(harness(&list)).contains("has 6 elements but `out` has 4"));
         assert!(refusal(harness(&single).zeros("first", 4)).contains("rows of 4"));

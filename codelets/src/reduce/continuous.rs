@@ -5,7 +5,7 @@
 //!
 //! Not modelled: the device's 16-bit counts.
 
-use ipusim_vertex::{Codelet, Family, Fault, Shape, Signature, Vertex};
+use ipusim_vertex::{Basis, Codelet, Family, Fault, Shape, Signature, Vertex};
 
 use super::kernel::Reducer;
 use super::{OUT, Operation, PARTIALS, Spec, VertexKind, accumulator_width, spec};
@@ -43,6 +43,10 @@ impl Codelet for ReduceContinuous {
             return Ok(());
         }
         Err(format!("`partials` has {len} elements, which {outputs} outputs cannot share equally"))
+    }
+
+    fn basis(&self) -> Basis {
+        Basis::Model
     }
 
     fn cycles(&self, shape: &Shape) -> Option<u64> {

@@ -2,10 +2,12 @@
 //!
 //! Each entry of `out` is a job. It takes the next entry of `partials`, or as many as its number
 //! in `pieces` says, and each of those holds whole rows as long as the output. The device makes a
-//! pass over the rows for each block of columns, which is why these vertices are the dearest.
+//! pass over the rows for each block of columns, which is why these vertices are the costliest.
 //! `ReduceScalarRegions` has outputs of one element, which it lets lie on any word.
 
-use ipusim_vertex::{Codelet, DType, Family, Fault, Field, FieldId, Shape, Signature, Vertex};
+use ipusim_vertex::{
+    Basis, Codelet, DType, Family, Fault, Field, FieldId, Shape, Signature, Vertex,
+};
 
 use super::kernel::{Accumulator, Reducer, Rows};
 use super::{OUT, Operation, PARTIALS, SCALE, Spec, VertexKind, spec};
@@ -132,6 +134,10 @@ impl Codelet for Reduce {
         Ok(())
     }
 
+    fn basis(&self) -> Basis {
+        Basis::Model
+    }
+
     fn cycles(&self, shape: &Shape) -> Option<u64> {
         let lens = |pieces: std::ops::Range<usize>| {
             shape.extents(PARTIALS)[pieces].iter().map(|piece| piece.len)
@@ -156,6 +162,10 @@ impl Codelet for ReduceScalarRegions {
             Some(len) => Err(format!("each entry of `out` must have 1 element, not {len}")),
             None => Reduce(self.0).check(shape),
         }
+    }
+
+    fn basis(&self) -> Basis {
+        Basis::Model
     }
 
     fn cycles(&self, shape: &Shape) -> Option<u64> {

@@ -1,6 +1,6 @@
 //! `ReduceScalarSingle`: one run into one output, with no scale and no update.
 
-use ipusim_vertex::{Codelet, DType, Family, Fault, Shape, Signature, Vertex};
+use ipusim_vertex::{Basis, Codelet, DType, Family, Fault, Shape, Signature, Vertex};
 
 use super::kernel::Reducer;
 use super::{OUT, Operation, PARTIALS, Spec, VertexKind, spec};
@@ -35,6 +35,10 @@ impl Codelet for ReduceScalarSingle {
             1 => Ok(()),
             len => Err(format!("`out` must have 1 element, not {len}")),
         }
+    }
+
+    fn basis(&self) -> Basis {
+        Basis::Model
     }
 
     fn cycles(&self, shape: &Shape) -> Option<u64> {

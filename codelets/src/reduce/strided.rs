@@ -5,7 +5,9 @@
 //!
 //! Not modelled: the device's 16-bit counts. [`ReduceStrided::fits`] keeps a planner within them.
 
-use ipusim_vertex::{Codelet, DType, Family, Fault, Field, FieldId, Shape, Signature, Vertex};
+use ipusim_vertex::{
+    Basis, Codelet, DType, Family, Fault, Field, FieldId, Shape, Signature, Vertex,
+};
 
 use super::kernel::{Accumulator, Reducer, Rows};
 use super::{OUT, Operation, PARTIALS, SCALE, Spec, VertexKind, spec};
@@ -94,6 +96,10 @@ impl Codelet for ReduceStrided {
             ));
         }
         Ok(())
+    }
+
+    fn basis(&self) -> Basis {
+        Basis::Model
     }
 
     fn cycles(&self, shape: &Shape) -> Option<u64> {

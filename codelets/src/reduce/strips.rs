@@ -114,8 +114,10 @@ pub(super) mod f16c {
 
     impl F16c {
         pub fn detect() -> Option<Self> {
-            (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c"))
-                .then_some(Self(()))
+            (ipusim_vertex::uses_host_vectors()
+                && is_x86_feature_detected!("avx2")
+                && is_x86_feature_detected!("f16c"))
+            .then_some(Self(()))
         }
     }
 

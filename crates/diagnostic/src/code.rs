@@ -92,6 +92,18 @@ codes! {
     AccumulatorIgnored = "accumulator-ignored", Warning, 1;
     /// Finite inputs gave infinities or NaNs, or saturated.
     Overflow = "overflow", Warning, 1;
+    /// An infinity or a NaN met a zero that a plan added, and so reached results that it is no part of.
+    NanSpread = "nan-spread", Warning, 1;
+    /// An output is not what a test expects.
+    ValuesDiffer = "values-differ", Error, 1;
+    /// The caller of the library asked for the work to stop.
+    Cancelled = "cancelled", Error, 1;
+    /// What a vertex left out of an output is read, and has its old value only because it was not moved.
+    PartialOutput = "partial-output", Warning, 1;
+    /// Products stay in f16, although 8-bit floats were asked for.
+    KeptInF16 = "kept-in-f16", Warning, 1;
+    /// A batch norm in training takes its statistics from each micro-batch alone.
+    SplitStatistics = "split-statistics", Warning, 1;
 }
 
 impl fmt::Display for Code {

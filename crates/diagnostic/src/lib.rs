@@ -4,6 +4,7 @@
 
 mod code;
 mod io;
+mod knob;
 mod source;
 mod suggest;
 
@@ -12,6 +13,7 @@ use std::ops::{Deref, DerefMut};
 
 pub use code::{Code, Severity};
 pub use io::cannot;
+pub use knob::Knob;
 pub use source::{Source, Span};
 pub use suggest::{nearest, unknown_name};
 
@@ -42,6 +44,10 @@ pub struct Details {
     /// Code that knows no file sets this, and the file's reader turns it into a span.
     #[doc(hidden)]
     pub key: Option<String>,
+    /// The label of the step that overflowed, which the message names first.
+    #[doc(hidden)]
+    pub step: Option<String>,
+    knobs: Vec<Knob>,
 }
 
 impl Diagnostic {
@@ -55,6 +61,8 @@ impl Diagnostic {
             help: None,
             span: None,
             key: None,
+            step: None,
+            knobs: Vec::new(),
         }))
     }
 

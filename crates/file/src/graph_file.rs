@@ -8,14 +8,18 @@ use ipusim_machine::Machine;
 use ipusim_vertex::Family;
 use rustc_hash::FxHashSet;
 
+use crate::Expected;
 use crate::disk::{has_extension, read_text};
 use crate::errors::{Read, all, join};
-use crate::machine_file::{find_machine, machine_at, with_keys};
+use crate::language::list_file;
+use crate::machine_file::{StatedMachine, find_machine, machine_at, with_keys};
 use crate::parse::parse;
-use crate::tree::{Entry, Node};
+use crate::tree::{Data, Entry, Node};
 
 /// The keys that only a graph has, among the TOML and JSON files of a project.
 const TELLING_KEYS: [&str; 4] = ["program", "tensors", "compute_sets", "programs"];
+const TEST_KEYS: [&str; 8] =
+    ["name", "machine", "set", "params", "inputs", "expect", "rtol", "atol"];
 
 /// A file of initial values.
 #[derive(Clone, Debug)]
@@ -38,10 +42,21 @@ pub struct LoadOptions {
     pub params: Vec<(String, String)>,
     /// Initial values and the data of streams.
     pub inputs: Vec<Input>,
+    /// Arrays that are read in place of tensor files.
+    pub attached: crate::Attached,
+    /// The same in memory, by name. They win over `inputs`.
+    pub arrays: Vec<(String, ipusim_graph::Array)>,
+    /// The views that the host may read and write between runs.
+    pub exposed: Vec<String>,
+    /// Those of the file's `programs` that an engine may run.
+    pub entry_points: Vec<String>,
     /// The codelets that compute sets may name.
     pub codelets: Vec<Family>,
     /// Checks the shapes in tensors' files but reads no values: for a graph that will not be run.
     pub skip_values: bool,
+    /// How this attempt to make it fit differs from the first.
+    #[doc(hidden)]
+    pub fit: ipusim_graph::Fit,
 }
 
 impl LoadOptions {
@@ -51,7 +66,21 @@ impl LoadOptions {
         self.with_settings(named.transpose()?.unwrap_or_default())
     }
 
-    fn with_settings(&self, mut machine: Machine) -> Result<Machine, Diagnostics> {
+    /// What is stated of the machine, which is by default a graph file's `own`, from its folder.
+    pub fn stated_machine(&self, own: Option<(&str, &Path)>) -> Result<StatedMachine, Diagnostics> {
+        let (here, default) = (Path::new(""), Machine::default());
+        let named = self.machine.as_deref().map(|name| (name, here));
+        let (name, folder) = named.or(own).unwrap_or((default.name(), here));
+        Ok(self.with_stated_settings(StatedMachine::find(name, folder)?))
+    }
+
+    fn with_stated_settings(&self, mut stated: StatedMachine) -> StatedMachine {
+        stated.keys.extend(self.set.iter().map(|(key, _)| key.clone()));
+        stated
+    }
+
+    /// `machine` with the keys of `set` changed.
+    pub fn with_settings(&self, mut machine: Machine) -> Result<Machine, Diagnostics> {
         all(self.set.iter().map(|(key, value)| Ok(machine.set(key, value.as_str())?)))?;
         Ok(machine)
     }
@@ -67,6 +96,8 @@ pub struct Loaded {
     pub params: Vec<(String, String)>,
     /// The host time that went to reading tensor files.
     pub read_seconds: f64,
+    /// What the test, if any, expects of a run.
+    pub expected: Expected,
 }
 
 /// One entry of `[[tests]]`.
@@ -77,6 +108,17 @@ pub struct TestCase<'a> {
     machine: Option<&'a Node>,
     set: &'a [Entry],
     pub(crate) params: &'a [Entry],
+    pub(crate) inputs: Option<&'a Node>,
+    pub(crate) expect: Option<&'a Node>,
+    pub(crate) rtol: Option<&'a Node>,
+    pub(crate) atol: Option<&'a Node>,
+}
+
+impl TestCase<'_> {
+    /// Whether it has values, so that an estimate will not do.
+    pub fn needs_run(&self) -> bool {
+        self.inputs.is_some() || self.expect.is_some()
+    }
 }
 
 /// A TOML or JSON graph file that has been parsed, and can be built any number of times.
@@ -97,6 +139,10 @@ impl GraphFile {
     pub fn from_text(path: impl Into<PathBuf>, text: &str) -> Result<Self, Diagnostics> {
         let path = path.into();
         Ok(Self { root: parse(&Source::new(path.display().to_string(), text))?, path })
+    }
+
+    pub(crate) fn from_tree(path: PathBuf, root: Node) -> Self {
+        Self { path, root }
     }
 
     /// Opens a file that was found in a search, unless it is not meant as a graph. One that cannot
@@ -129,17 +175,44 @@ impl GraphFile {
         entries.unwrap_or_default().iter().map(|entry| &*entry.key).collect()
     }
 
+    /// The files that its parameters and mappings are read from, and those that any of `values`,
+    /// which the command line gives to parameters, name.
+    pub fn data_files<'a>(&self, values: impl IntoIterator<Item = &'a str>) -> Vec<PathBuf> {
+        let section = |key| self.root.get(key).and_then(|node| node.entries(key).ok());
+        let [params, tensors] = ["params", "tensors"].map(|key| section(key).unwrap_or_default());
+        let maps = tensors.iter().filter_map(|tensor| tensor.value.get("map"));
+        let as_node = |text: &str| Node { data: Data::Text(text.into()), span: None };
+        let given = Vec::from_iter(values.into_iter().map(as_node));
+        let nodes = params.iter().map(|param| &param.value).chain(maps).chain(&given);
+        nodes.filter_map(|node| list_file(node, self.folder())?.ok()).collect()
+    }
+
+    /// The names under `programs`.
+    pub fn programs(&self) -> Vec<&str> {
+        let entries = self.root.get("programs").and_then(|node| node.entries("programs").ok());
+        entries.unwrap_or_default().iter().map(|entry| &*entry.key).collect()
+    }
+
     /// The entries of `[[tests]]`.
     pub fn tests(&self) -> Result<Vec<TestCase<'_>>, Diagnostics> {
         let mut seen = FxHashSet::default();
         all(self.root.get("tests").map_or(&[][..], Node::items).iter().map(|node| {
-            node.table("a test", &["name", "machine", "set", "params"], |table| {
+            node.table("a test", &TEST_KEYS, |table| {
                 let name = table.need("name").and_then(|node| test_name(node, &mut seen));
                 let set = table.maybe("set", |node| node.entries("machine keys"));
                 let params = table.maybe("params", |node| node.entries("parameters"));
                 let (name, set, params) = join!(name, set, params)?;
                 let (set, params) = (set.unwrap_or_default(), params.unwrap_or_default());
-                Ok(TestCase { name, machine: table.get("machine"), set, params })
+                let [machine, inputs, expect, rtol, atol] =
+                    ["machine", "inputs", "expect", "rtol", "atol"].map(|key| table.get(key));
+                if let Some(tolerance) = rtol.or(atol)
+                    && expect.is_none()
+                    && !table.has_strangers()
+                {
+                    let error = diagnostic!(BadValue, "a test with a tolerance needs `expect`");
+                    return Err(tolerance.blame(error));
+                }
+                Ok(TestCase { name, machine, set, params, inputs, expect, rtol, atol })
             })
         }))
     }
@@ -157,6 +230,16 @@ impl GraphFile {
             (None, None) => Machine::default(),
         };
         options.with_settings(with_keys(machine, test.map_or(&[][..], |test| test.set))?)
+    }
+
+    /// What the file and `options` state of the machine.
+    pub fn stated_machine(&self, options: &LoadOptions) -> Result<StatedMachine, Diagnostics> {
+        let own = self.root.get("machine");
+        if let Some(table) = own.filter(|own| own.as_text().is_none() && options.machine.is_none())
+        {
+            return Ok(options.with_stated_settings(StatedMachine::of_table(table)?));
+        }
+        options.stated_machine(own.and_then(Node::as_text).map(|name| (name, self.folder())))
     }
 
     /// Builds the graph, or one of its `[[tests]]`. On failure the warnings are among the errors.

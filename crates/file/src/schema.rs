@@ -40,7 +40,12 @@ pub fn schema() -> Value {
             ("tile", "The tile that holds them.", number.clone()),
         ],
     );
+    let file = |doc| table(&["file"], [("file", doc, text())]);
+    let param =
+        json!({"anyOf": [named("values"), file("A tensor file, from the graph's folder.")]});
     let map = json!({"anyOf": [
+        file("A tensor file with a tile for each element, or for each row."),
+        table(&["tile"], [("tile", "One tile, or one for each element or row.", named("values"))]),
         choice(&["linear"]),
         table(&["linear"], [("linear", "Row-major runs, spread evenly from tile 0.", linear)]),
         table(&["like"], [("like", "As this tensor, which has the same shape.", view.clone())]),
@@ -63,7 +68,21 @@ pub fn schema() -> Value {
             ("shape", "The size of each dimension; [] is a scalar.", numbers.clone()),
             ("map", "Which tile holds each element. By default its first user chooses.", map),
             ("init", "The values at the start: a number, \"iota\" or a table.", named("init")),
+            (
+                "scale",
+                "8-bit floats stand for 2 to this power times their own values.",
+                number.clone(),
+            ),
             ("constant", "Whether writes are forbidden.", number.clone()),
+        ],
+    );
+    let remote_buffer = table(
+        &["type", "shape"],
+        [
+            ("type", "The type of its elements.", named("type")),
+            ("shape", "The shape of a row.", numbers.clone()),
+            ("rows", "The number of rows; 1 by default.", number.clone()),
+            ("init", "The values of all the rows at the start, as for a tensor.", named("init")),
         ],
     );
 
@@ -77,6 +96,7 @@ pub fn schema() -> Value {
             ("else", "The value if it is false.", operand.clone()),
         ]),
         with_each(&["view"], vec![("view", "One entry of a generated list.", operand.clone())]),
+        table(&["rows"], [("rows", "A view, whose rows make a list.", json!({"type": "string"}))]),
         table(&["values"], [("values", "A constant.", numbers.clone()), ("type", "Its type.", named("type"))]),
         table(&["fill", "len"], [
             ("fill", "The value of every element of a constant.", number.clone()),
@@ -95,28 +115,64 @@ pub fn schema() -> Value {
     );
 
     let machine_keys = Machine::KEYS.iter().map(|key| (key.name, key.doc, named("number")));
+    let head = [
+        ("base", "The built-in machine that it changes.", text()),
+        ("name", "What results call it.", text()),
+        ("description", "What it is.", text()),
+    ];
+    let machine =
+        json!({"anyOf": [text(), table(&[], head.into_iter().chain(machine_keys.clone()))]});
+    let output = json!({"anyOf": [view, table(&["name", "view"], [
+        ("name", "What it is shown and saved as.", text()),
+        ("view", "Its elements.", view.clone()),
+    ])]});
+    let by_name = |value: Value| json!({"anyOf": [text(), map_of(value)]});
+    let expected = table(
+        &[],
+        [
+            ("values", "A flat list, or lists nested as the shape is.", named("values")),
+            ("file", "A .npy, .npz or .safetensors file, from the graph's folder.", text()),
+        ],
+    );
     let test = table(
         &["name"],
         [
             ("name", "Part of the name of its snapshot.", text()),
             ("machine", "A built-in machine, or a machine file.", text()),
             ("set", "Machine keys.", table(&[], machine_keys)),
-            ("params", "Parameters.", map_of(numbers.clone())),
+            ("params", "Parameters.", map_of(param.clone())),
+            (
+                "inputs",
+                "A file, a list or an `init` for each tensor; or one file of named arrays.",
+                by_name(json!({"anyOf": [named("values"), named("init")]})),
+            ),
+            (
+                "expect",
+                "A file, a list or a number for each output; or one file of named arrays.",
+                by_name(json!({"anyOf": [named("values"), expected]})),
+            ),
+            (
+                "rtol",
+                "How far a float may be off, as a share of its expected value.",
+                number.clone(),
+            ),
+            ("atol", "How much further any number may be off.", number.clone()),
         ],
     );
     let mut root = table(
         &["version"],
         [
             ("version", "The version of the format.", json!({"const": 1})),
-            ("outputs", "The tensors or views that are shown and saved.", one_or_many(view)),
-            ("machine", "A built-in machine, or a machine file from the graph's folder.", text()),
-            ("replicas", "Runs the program on this many equal shares of the IPUs.", number),
+            ("outputs", "The tensors or views that are shown and saved.", one_or_many(output)),
             (
-                "params",
-                "Numbers and lists of numbers, which `--param` can change.",
-                map_of(numbers),
+                "machine",
+                "A built-in machine, a machine file from the graph's folder, or its keys.",
+                machine,
             ),
+            ("replicas", "Runs the program on this many equal shares of the IPUs.", number),
+            ("params", "Numbers and lists of numbers, which `--param` can change.", map_of(param)),
             ("tensors", "The tensors, by name.", map_of(tensor)),
+            ("remote_buffers", "Buffers off the chips, by name.", map_of(remote_buffer)),
             ("program", "The steps.", named("steps")),
             ("programs", "Named lists of steps, for `call`.", map_of(named("steps"))),
             (
@@ -127,8 +183,7 @@ pub fn schema() -> Value {
             ("tests", "Cases for `ipusim test`.", one_or_many(test)),
         ],
     );
-    let types =
-        DType::ALL.iter().map(|dtype| dtype.name()).chain(["float", "half", "int", "unsigned"]);
+    let types = DType::every().map(DType::name).chain(["float", "half", "int", "unsigned"]);
     root["$schema"] = json!("http://json-schema.org/draft-07/schema#");
     root["title"] = json!("An ipusim graph");
     root["definitions"] = json!({
@@ -176,6 +231,15 @@ fn choice(words: &[&str]) -> Value {
 }
 
 fn step(types: &[StepType]) -> Value {
+    let range = || of_kind(Kind::List(&Kind::Count, Some(2)));
+    let scope = table(
+        &[],
+        [
+            ("ipu", "One chip.", of_kind(Kind::Count)),
+            ("ipus", "The first chip, and the one after the last.", range()),
+            ("tiles", "The first tile, and the one after the last.", range()),
+        ],
+    );
     let cases = types.iter().map(|step| {
         let required =
             Vec::from_iter(step.keys.iter().filter(|key| key.required).map(|key| key.name));
@@ -183,6 +247,7 @@ fn step(types: &[StepType]) -> Value {
         let common = [
             ("op", step.doc, json!({})),
             ("name", "Labels its rows in every result.", json!({"type": "string"})),
+            ("scope", "The tiles that it keeps to, with all the steps inside it.", scope.clone()),
         ];
         json!({
             "if": {"properties": {"op": choice(&[step.name])}, "required": ["op"]},
@@ -210,7 +275,9 @@ fn of_form(form: Form) -> Value {
 
 fn of_kind(kind: Kind) -> Value {
     match kind {
-        Kind::Bool | Kind::Int | Kind::Count | Kind::Number | Kind::Scale => named("number"),
+        Kind::Bool | Kind::Int | Kind::Count | Kind::Number | Kind::Scale | Kind::Index => {
+            named("number")
+        }
         Kind::Text => json!({"type": "string"}),
         Kind::Choice(words) => choice(words),
         Kind::Type => named("type"),

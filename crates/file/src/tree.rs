@@ -1,6 +1,7 @@
 //! What a TOML or JSON file holds, with the place of every part.
 
 use std::slice;
+use std::sync::Arc;
 
 use ipusim_diagnostic::{Diagnostic, Diagnostics, Span, diagnostic, nearest, unknown_name};
 
@@ -23,8 +24,8 @@ pub(crate) enum Data {
     Float(f64),
     Text(Box<str>),
     List(Box<[Node]>),
-    /// In the order of the file.
-    Table(Box<[Entry]>),
+    /// In the order of the file. A draft shares its tables with each file that is made of it.
+    Table(Arc<[Entry]>),
 }
 
 #[derive(Clone, Debug)]

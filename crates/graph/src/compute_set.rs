@@ -1,18 +1,19 @@
 //! Vertices that run together, as rows of flat arrays.
 
-use std::fmt;
 use std::hash::BuildHasher;
 use std::ops::Range;
-use std::sync::Arc;
 
-use ipusim_diagnostic::{Result, Span, diagnostic};
-use ipusim_region::{Renaming, TensorId, TileId};
-use ipusim_vertex::{Codelet, DType, Extent, FieldRange, Shape, Signature};
+use ipusim_diagnostic::{Diagnostic, Result, Span, diagnostic};
+use ipusim_region::{KEY, Renaming, TensorId, TileId, VALUE, bounded, is_bounded};
+use ipusim_vertex::{DType, Extent, FieldRange, Shape};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::internal::*;
+use crate::owner::Owner;
+use crate::tensor::can_read_as;
 use crate::vertex_builder::Pending;
 use crate::{
-    ConstantId, Costings, Edge, EdgeSource, Graph, Init, RegionId, RegionPiece, Tensor,
+    CodeletRef, ConstantId, Costings, Edge, EdgeSource, Graph, Init, RegionId, RegionPiece, Tensor,
     VertexBuilder,
 };
 
@@ -21,43 +22,14 @@ pub const MAX_VERTICES: usize = 16_000_000;
 
 /// A compute set that was added to a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ComputeSetId(pub(crate) u32);
+pub struct ComputeSetId {
+    pub(crate) graph: Owner,
+    pub(crate) index: u32,
+}
 
 /// A vertex's place in its compute set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct VertexId(pub u32);
-
-/// A codelet with its signature looked up. Cheap to clone.
-#[derive(Clone)]
-pub struct CodeletRef(Arc<(Signature, Arc<dyn Codelet>)>);
-
-impl CodeletRef {
-    /// Makes a codelet ready for use in compute sets.
-    pub fn new(codelet: impl Codelet + 'static) -> Self {
-        Self::shared(Arc::new(codelet))
-    }
-
-    /// The same, for a codelet that is shared already.
-    pub fn shared(codelet: Arc<dyn Codelet>) -> Self {
-        Self(Arc::new((codelet.signature(), codelet)))
-    }
-
-    /// Its name and fields.
-    pub fn signature(&self) -> &Signature {
-        &self.0.0
-    }
-
-    /// The codelet.
-    pub fn codelet(&self) -> &dyn Codelet {
-        &*self.0.1
-    }
-}
-
-impl fmt::Debug for CodeletRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.signature().name)
-    }
-}
 
 /// One vertex.
 #[derive(Clone, Copy, Debug)]
@@ -75,10 +47,15 @@ pub struct VertexRow {
 /// Vertices that may all run at the same time. Make one with [`Graph::new_compute_set`].
 #[derive(Clone, Debug)]
 pub struct ComputeSet {
+    pub(crate) id: Owner,
+    graph: Owner,
     name: String,
     pub(crate) workers: u32,
     pub(crate) num_tiles: u32,
+    /// The first of each name.
     codelets: Vec<CodeletRef>,
+    /// The vertices of another value of one of those, which may compute something else.
+    namesakes: FxHashMap<VertexId, CodeletRef>,
     pub(crate) vertices: Vec<VertexRow>,
     /// A tensor field's range counts from its vertex's first edge; state indexes `words`.
     pub(crate) fields: Vec<FieldRange>,
@@ -104,6 +81,8 @@ pub(crate) struct Building {
     /// By the hash of their words.
     pub tables: FxHashMap<u64, FieldRange>,
     pub pending: Pending,
+    /// For each edge that could not be made: what it has for its `set`, and the reason.
+    refusals: Vec<(Owner, Diagnostic)>,
 }
 
 impl ComputeSet {
@@ -122,22 +101,34 @@ impl ComputeSet {
         VertexBuilder::new(self, codelet, tile)
     }
 
-    /// An edge for the elements of `tensor`, in row-major order.
+    /// An edge for the elements of `tensor`, in row-major order. A mistake is reported when a
+    /// vertex is given the edge.
     pub fn edge(&mut self, tensor: &Tensor) -> Edge {
         let first = self.pieces.len();
-        tensor.view().pieces_in(0..tensor.len(), &mut |tensor, piece| {
-            self.pieces.push(RegionPiece { tensor, tile: None, piece });
-        });
-        self.finish_region(tensor.dtype(), first)
+        let own = self.graph.check(tensor.graph, format_args!("the tensor {tensor}"));
+        let mut cut = || {
+            tensor.view().pieces_in(0..tensor.len(), &mut |tensor, piece| {
+                self.pieces.push(RegionPiece { tensor, tile: None, piece });
+            });
+            Edge { scale: tensor.scale(), ..self.finish_region(tensor.dtype(), first) }
+        };
+        let made = own.and_then(|()| if is_bounded() { Ok(cut()) } else { bounded(cut) });
+        made.unwrap_or_else(|error| {
+            self.pieces.truncate(first);
+            let refusal = Owner::new();
+            self.scratch.refusals.push((refusal, error));
+            let source = EdgeSource::Region(RegionId(u32::MAX));
+            Edge { len: tensor.len(), dtype: tensor.dtype(), scale: 0, source, set: refusal }
+        })
     }
 
-    /// An edge made of pieces, which must name each place from 0 up to their total once.
-    /// Edges of equal pieces are one region, and so one multicast.
-    #[doc(hidden)]
-    pub fn region(&mut self, dtype: DType, pieces: impl IntoIterator<Item = RegionPiece>) -> Edge {
-        let first = self.pieces.len();
-        self.pieces.extend(pieces);
-        self.finish_region(dtype, first)
+    /// Refuses an edge that this compute set did not make.
+    pub(crate) fn check_own(&self, edge: &Edge) -> Result<()> {
+        if edge.set == self.id || edge.set == Owner::NONE {
+            return Ok(());
+        }
+        let refusal = self.scratch.refusals.iter().rfind(|(stamp, _)| *stamp == edge.set);
+        Err(refusal.map_or_else(foreign_edge, |(_, error)| error.clone()))
     }
 
     /// An edge for `len` values that are kept on the tile of each vertex that reads them.
@@ -160,119 +151,7 @@ impl ComputeSet {
             self.constants.push(values);
             id = fresh;
         }
-        Ok(Edge { len, dtype, source: EdgeSource::Constant(id) })
-    }
-
-    /// Sets the text that the vertices added from here on are blamed on.
-    #[doc(hidden)]
-    pub fn set_origin(&mut self, origin: Span) {
-        self.origins.push((VertexId(self.vertices.len() as u32), origin));
-    }
-
-    /// Says that an op's vertices may share store units of `tensor`. That is charged as ever, but
-    /// gets no warning, since the user has nothing to change.
-    #[doc(hidden)]
-    pub fn expect_shared_units(&mut self, tensor: TensorId) {
-        self.shared_units_expected.push(tensor);
-    }
-
-    /// See [`ComputeSet::expect_shared_units`].
-    #[doc(hidden)]
-    pub fn expects_shared_units(&self, tensor: TensorId) -> bool {
-        self.shared_units_expected.contains(&tensor)
-    }
-
-    /// The text behind a vertex.
-    #[doc(hidden)]
-    pub fn origin(&self, vertex: VertexId) -> Option<&Span> {
-        let after = self.origins.partition_point(|&(first, _)| first <= vertex);
-        self.origins[..after].last().map(|(_, span)| span)
-    }
-
-    /// The codelets that its vertices use.
-    #[doc(hidden)]
-    pub fn codelets(&self) -> &[CodeletRef] {
-        &self.codelets
-    }
-
-    /// Where the cycles of users' vertices come from.
-    #[doc(hidden)]
-    pub fn costings(&self) -> &Costings {
-        &self.costings
-    }
-
-    /// The vertices, in the order of their ids.
-    #[doc(hidden)]
-    pub fn vertices(&self) -> &[VertexRow] {
-        &self.vertices
-    }
-
-    /// The codelet of a vertex.
-    #[doc(hidden)]
-    pub fn codelet_of(&self, vertex: VertexId) -> &CodeletRef {
-        &self.codelets[self.vertices[vertex.0 as usize].codelet as usize]
-    }
-
-    /// The edges of every vertex, one vertex after another.
-    #[doc(hidden)]
-    pub fn edges(&self) -> &[Edge] {
-        &self.edges
-    }
-
-    /// Where in [`ComputeSet::edges`] a vertex's edges are.
-    #[doc(hidden)]
-    pub fn edges_of(&self, vertex: VertexId) -> Range<usize> {
-        let index = vertex.0 as usize;
-        let end =
-            self.vertices.get(index + 1).map_or(self.edges.len(), |next| next.first_edge as usize);
-        self.vertices[index].first_edge as usize..end
-    }
-
-    /// A range for each field of a vertex: among its own edges, or for state among all words.
-    #[doc(hidden)]
-    pub fn fields_of(&self, vertex: VertexId) -> &[FieldRange] {
-        let first = self.vertices[vertex.0 as usize].first_field as usize;
-        &self.fields[first..][..self.codelet_of(vertex).signature().fields.len()]
-    }
-
-    /// Each edge of a vertex: its field, and its place in [`ComputeSet::edges`].
-    #[doc(hidden)]
-    pub fn connections(
-        &self,
-        vertex: VertexId,
-    ) -> impl Iterator<Item = (&ipusim_vertex::Field, usize)> {
-        let first = self.vertices[vertex.0 as usize].first_edge as usize;
-        let fields = self.codelet_of(vertex).signature().fields.iter().zip(self.fields_of(vertex));
-        let connected = fields.filter(|(field, _)| field.role != ipusim_vertex::Role::State);
-        connected
-            .flat_map(move |(field, range)| range.indices().map(move |edge| (field, first + edge)))
-    }
-
-    /// The shape of a vertex, which is kept in `extents`.
-    #[doc(hidden)]
-    pub fn shape<'a>(&'a self, vertex: VertexId, extents: &'a mut Vec<Extent>) -> Shape<'a> {
-        extents.clear();
-        extents.extend(self.edges[self.edges_of(vertex)].iter().map(Edge::extent));
-        Shape::new(self.fields_of(vertex), extents, &self.words, self.workers)
-    }
-
-    /// The number of regions.
-    #[doc(hidden)]
-    pub fn region_count(&self) -> usize {
-        self.regions.len()
-    }
-
-    /// The pieces of a region.
-    #[doc(hidden)]
-    pub fn pieces_of(&self, region: RegionId) -> &[RegionPiece] {
-        let range = &self.regions[region.0 as usize];
-        &self.pieces[range.start as usize..range.end as usize]
-    }
-
-    /// The values of a constant.
-    #[doc(hidden)]
-    pub fn constant_values(&self, constant: ConstantId) -> &Init {
-        &self.constants[constant.0 as usize]
+        Ok(Edge { len, dtype, scale: 0, source: EdgeSource::Constant(id), set: self.id })
     }
 
     /// The tensors that an edge names; one may come more than once.
@@ -303,36 +182,47 @@ impl ComputeSet {
         let in_pieces = self.pieces.iter_mut().map(|part| &mut part.tensor);
         let all = in_edges.chain(in_pieces).chain(&mut self.shared_units_expected);
         all.for_each(|tensor| *tensor = renaming.of(*tensor));
+        let in_edges = self.edges.iter_mut().filter_map(|edge| match &mut edge.source {
+            EdgeSource::Slots { tile, .. } => Some(tile),
+            _ => None,
+        });
+        let in_pieces = self.pieces.iter_mut().filter_map(|part| part.tile.as_mut());
+        let all =
+            in_edges.chain(in_pieces).chain(self.vertices.iter_mut().map(|row| &mut row.tile));
+        all.for_each(|tile| *tile = renaming.tile(*tile));
         self
     }
 
-    pub(crate) fn codelet_index(&mut self, codelet: &CodeletRef) -> u32 {
+    /// The place of the name of `codelet`, which the next vertex is about to use.
+    pub(crate) fn codelet_index(&mut self, codelet: &CodeletRef) -> Result<u32> {
         let recent = self.vertices.last().map(|row| row.codelet);
-        if let Some(index) =
-            recent.filter(|&index| Arc::ptr_eq(&self.codelets[index as usize].0, &codelet.0))
-        {
-            return index;
+        if let Some(index) = recent.filter(|&index| self.codelets[index as usize].is(codelet)) {
+            return Ok(index);
         }
         let name = &codelet.signature().name;
-        self.scratch.codelets.get(name).copied().unwrap_or_else(|| {
+        let Some(&index) = self.scratch.codelets.get(name) else {
             self.scratch.codelets.insert(name.clone(), self.codelets.len() as u32);
             self.codelets.push(codelet.clone());
-            self.codelets.len() as u32 - 1
-        })
+            return Ok(self.codelets.len() as u32 - 1);
+        };
+        if !self.codelets[index as usize].stands_for(codelet)? {
+            self.namesakes.insert(VertexId(self.vertices.len() as u32), codelet.clone());
+        }
+        Ok(index)
     }
 
     /// Makes an edge of the pieces from `first` on.
     fn finish_region(&mut self, dtype: DType, first: usize) -> Edge {
         ipusim_region::spend(1);
         for part in &mut self.pieces[first..] {
-            part.piece.sort_by(0);
+            part.piece.sort_by(KEY);
         }
         let added = &self.pieces[first..];
         let len = added.iter().map(|part| part.piece.count() as u64).sum();
         if let [RegionPiece { tensor, tile: Some(tile), ref piece }] = *added
             && piece.is_run()
         {
-            let edge = Edge::slots(tensor, dtype, tile, piece.base[1] as u64, len);
+            let edge = Edge::slots(tensor, dtype, tile, piece.base[VALUE] as u64, len);
             self.pieces.truncate(first);
             return edge;
         }
@@ -344,7 +234,131 @@ impl ComputeSet {
             self.regions.push(first as u32..self.pieces.len() as u32);
             id = fresh;
         }
-        Edge { len, dtype, source: EdgeSource::Region(id) }
+        Edge { len, dtype, scale: 0, source: EdgeSource::Region(id), set: self.id }
+    }
+}
+
+#[doc(hidden)]
+#[easy_ext::ext(ComputeSetExt)]
+pub impl ComputeSet {
+    /// An edge made of pieces, which must name each place from 0 up to their total once.
+    /// Edges of equal pieces are one region, and so one multicast.
+    fn region(&mut self, dtype: DType, pieces: impl IntoIterator<Item = RegionPiece>) -> Edge {
+        let first = self.pieces.len();
+        self.pieces.extend(pieces);
+        self.finish_region(dtype, first)
+    }
+
+    /// Sets the text that the vertices added from here on are blamed on.
+    fn set_origin(&mut self, origin: Span) {
+        self.origins.push((VertexId(self.vertices.len() as u32), origin));
+    }
+
+    /// Says that an op's vertices may share store units of `tensor`. That is charged as ever, but
+    /// gets no warning, since the user has nothing to change.
+    fn expect_shared_units(&mut self, tensor: TensorId) {
+        self.shared_units_expected.push(tensor);
+    }
+
+    /// See [`ComputeSet::expect_shared_units`].
+    fn expects_shared_units(&self, tensor: TensorId) -> bool {
+        self.shared_units_expected.contains(&tensor)
+    }
+
+    /// The text behind a vertex.
+    fn origin(&self, vertex: VertexId) -> Option<&Span> {
+        let after = self.origins.partition_point(|&(first, _)| first <= vertex);
+        self.origins[..after].last().map(|(_, span)| span)
+    }
+
+    /// The codelets that its vertices use.
+    fn codelets(&self) -> &[CodeletRef] {
+        &self.codelets
+    }
+
+    /// Where the cycles of users' vertices come from.
+    fn costings(&self) -> &Costings {
+        &self.costings
+    }
+
+    /// The vertices, in the order of their ids.
+    fn vertices(&self) -> &[VertexRow] {
+        &self.vertices
+    }
+
+    /// The codelet of a vertex.
+    fn codelet_of(&self, vertex: VertexId) -> &CodeletRef {
+        let first = || &self.codelets[self.vertices[vertex.0 as usize].codelet as usize];
+        self.namesakes.get(&vertex).unwrap_or_else(first)
+    }
+
+    /// Sets the cycles of a vertex that was timed by running it.
+    fn set_cycles(&mut self, vertex: VertexId, cycles: u64) {
+        self.vertices[vertex.0 as usize].cycles = cycles;
+    }
+
+    /// The edges of every vertex, one vertex after another.
+    fn edges(&self) -> &[Edge] {
+        &self.edges
+    }
+
+    /// Where in [`ComputeSet::edges`] a vertex's edges are.
+    fn edges_of(&self, vertex: VertexId) -> Range<usize> {
+        let index = vertex.0 as usize;
+        let end =
+            self.vertices.get(index + 1).map_or(self.edges.len(), |next| next.first_edge as usize);
+        self.vertices[index].first_edge as usize..end
+    }
+
+    /// A range for each field of a vertex: among its own edges, or for state among all words.
+    fn fields_of(&self, vertex: VertexId) -> &[FieldRange] {
+        let first = self.vertices[vertex.0 as usize].first_field as usize;
+        &self.fields[first..][..self.codelet_of(vertex).signature().fields.len()]
+    }
+
+    /// Each edge of a vertex: its field, and its place in [`ComputeSet::edges`].
+    fn connections(
+        &self,
+        vertex: VertexId,
+    ) -> impl Iterator<Item = (&ipusim_vertex::Field, usize)> {
+        let first = self.vertices[vertex.0 as usize].first_edge as usize;
+        let fields = self.codelet_of(vertex).signature().fields.iter().zip(self.fields_of(vertex));
+        let connected = fields.filter(|(field, _)| field.role != ipusim_vertex::Role::State);
+        connected
+            .flat_map(move |(field, range)| range.indices().map(move |edge| (field, first + edge)))
+    }
+
+    /// The edges of one field of a vertex: none if it is state.
+    fn edges_of_field(&self, vertex: VertexId, field: ipusim_vertex::FieldId) -> Range<usize> {
+        let (field, first) = (usize::from(field.0), self.vertices[vertex.0 as usize].first_edge);
+        let (own, first) = (self.fields_of(vertex)[field].indices(), first as usize);
+        match self.codelet_of(vertex).signature().fields[field].role {
+            ipusim_vertex::Role::State => 0..0,
+            _ => first + own.start..first + own.end,
+        }
+    }
+
+    /// The shape of a vertex, which is kept in `extents`.
+    fn shape<'a>(&'a self, vertex: VertexId, extents: &'a mut Vec<Extent>) -> Shape<'a> {
+        extents.clear();
+        extents.extend(self.edges[self.edges_of(vertex)].iter().map(Edge::extent));
+        Shape::new(self.fields_of(vertex), extents, &self.words, self.workers)
+    }
+
+    /// The number of regions.
+    fn region_count(&self) -> usize {
+        self.regions.len()
+    }
+
+    /// The pieces of a region.
+    fn pieces_of(&self, region: RegionId) -> &[RegionPiece] {
+        let range = &self.regions[region.0 as usize];
+        &self.pieces[range.start as usize..range.end as usize]
+    }
+
+    /// The values of a constant.
+    fn constant_values(&self, constant: ConstantId) -> &Init {
+        &self.constants[constant.0 as usize]
     }
 }
 
@@ -352,10 +366,13 @@ impl Graph {
     /// An empty compute set, to fill and then give to [`Graph::execute`].
     pub fn new_compute_set(&self, name: impl Into<String>) -> ComputeSet {
         ComputeSet {
+            id: Owner::new(),
+            graph: self.id,
             name: name.into(),
             workers: self.machine().workers(),
             num_tiles: self.num_tiles(),
             codelets: Vec::new(),
+            namesakes: FxHashMap::default(),
             vertices: Vec::new(),
             fields: Vec::new(),
             edges: Vec::new(),
@@ -372,14 +389,31 @@ impl Graph {
 
     /// Adds a finished compute set, which [`Graph::execute_again`] can then run any number of times.
     pub fn add_compute_set(&mut self, mut set: ComputeSet) -> Result<ComputeSetId> {
-        for vertex in (0..set.vertices.len() as u32).map(VertexId) {
-            let written = set.connections(vertex).filter(|(field, _)| field.role.writes());
-            let mut tensors = written.flat_map(|(_, edge)| set.tensors_of(&set.edges[edge]));
-            let checked = tensors.try_for_each(|tensor| self.check_writable(tensor));
-            checked.map_err(|error| error.at(set.origin(vertex).cloned()))?;
-        }
+        self.check_compute_set(&set)?;
         set.seal();
         self.add_given(set)
+    }
+
+    /// Holds each edge to the length and the type of what it names, which replay relies on.
+    /// Two clones of a compute set take each other's edges, so their ids alone do not show this.
+    fn check_extents(&self, set: &ComputeSet) -> Result<()> {
+        let dtype = |tensor| self.def(tensor).dtype;
+        let regions = Vec::from_iter((0..set.regions.len() as u32).map(|region| {
+            let pieces = set.pieces_of(RegionId(region));
+            let len: u64 = pieces.iter().map(|part| part.piece.count() as u64).sum();
+            (len, pieces.first().map(|part| dtype(part.tensor)))
+        }));
+        let agrees = |edge: &Edge| match edge.source {
+            EdgeSource::Slots { tensor, .. } => can_read_as(dtype(tensor), edge.dtype),
+            EdgeSource::Region(region) => {
+                regions.get(region.0 as usize).is_some_and(|(len, of)| {
+                    *len == edge.len && of.is_none_or(|dtype| can_read_as(dtype, edge.dtype))
+                })
+            }
+            EdgeSource::Constant(id) => (set.constants.get(id.0 as usize))
+                .is_some_and(|values| values.check(edge.dtype, &[edge.len], None).is_ok()),
+        };
+        if set.edges.iter().all(agrees) { Ok(()) } else { Err(foreign_edge()) }
     }
 
     pub(crate) fn count_vertices(&mut self, more: usize) -> Result<()> {
@@ -398,4 +432,31 @@ impl Graph {
         open.dedup();
         open.into_iter().for_each(|id| self.settle_stored(id));
     }
+}
+
+#[doc(hidden)]
+#[easy_ext::ext(GraphComputeSetExt)]
+pub impl Graph {
+    /// The checks of [`Graph::add_compute_set`].
+    fn check_compute_set(&self, set: &ComputeSet) -> Result<()> {
+        self.check_own_set(set)?;
+        self.check_extents(set)?;
+        for vertex in (0..set.vertices.len() as u32).map(VertexId) {
+            let written = set.connections(vertex).filter(|(field, _)| field.role.writes());
+            let mut tensors = written.flat_map(|(_, edge)| set.tensors_of(&set.edges[edge]));
+            let checked = tensors.try_for_each(|tensor| self.check_writable(tensor));
+            checked.map_err(|error| error.at(set.origin(vertex).cloned()))?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a compute set of another graph.
+    fn check_own_set(&self, set: &ComputeSet) -> Result<()> {
+        self.id.check(set.graph, format_args!("the compute set `{}`", set.name))
+    }
+}
+
+fn foreign_edge() -> Diagnostic {
+    diagnostic!(BadValue, "the edge belongs to another compute set")
+        .with_help("make it with the compute set that has the vertex")
 }

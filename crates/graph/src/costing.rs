@@ -1,7 +1,7 @@
-//! Where the cycles of users' vertices come from.
+//! Where the cycles of vertices come from.
 
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_vertex::{Fallback, Shape};
+use ipusim_vertex::{Basis, Fallback, Shape};
 
 use crate::{CodeletRef, VertexId};
 
@@ -19,13 +19,19 @@ pub enum Costing {
     Counted(String),
 }
 
-/// The costings of a compute set's checked codelets.
+/// The costings of a compute set.
 #[derive(Clone, Debug, Default)]
 pub struct Costings {
-    /// Each pair once. The number is the codelet's place in its compute set.
+    /// The weakest of its vertices', if it has any.
+    pub basis: Option<Basis>,
+    /// Those of checked codelets, each pair once. The number is the codelet's place in its compute set.
     pub sources: Vec<(u32, Costing)>,
     /// In order. Their rows have no cycles until a run has ended.
-    pub counted: Vec<VertexId>,
+    counted: Vec<VertexId>,
+    /// In order: those that have their codelet's estimate, and may add to it as they run.
+    charging: Vec<VertexId>,
+    /// The first whose cycles are known to depend on values.
+    pub needs_a_run: Option<VertexId>,
 }
 
 impl Costings {
@@ -34,11 +40,46 @@ impl Costings {
         self.counted.binary_search(&vertex).is_ok()
     }
 
-    pub(crate) fn note(&mut self, vertex: VertexId, codelet: u32, costing: Costing) {
-        if matches!(costing, Costing::Counted(_)) {
-            self.counted.push(vertex);
+    /// Whether what a vertex charges as it runs adds to its cycles.
+    pub fn takes_charges(&self, vertex: VertexId) -> bool {
+        self.is_counted(vertex) || self.charging.binary_search(&vertex).is_ok()
+    }
+
+    /// Whether a run may find other cycles for any vertex than its row has.
+    pub fn are_open(&self) -> bool {
+        !(self.counted.is_empty() && self.charging.is_empty())
+    }
+
+    /// `place` is that of `codelet` in the compute set.
+    pub(crate) fn note(
+        &mut self,
+        vertex: VertexId,
+        codelet: &CodeletRef,
+        place: u32,
+        costing: Costing,
+    ) {
+        self.basis = self.basis.max(Some(match costing {
+            Costing::Given => Basis::User,
+            Costing::Own => codelet.basis(),
+            Costing::Counted(_) => Basis::Counted,
+        }));
+        if !codelet.signature().is_checked {
+            return;
         }
-        let source = (codelet, costing);
+        let depends_on_values = match costing {
+            Costing::Given => false,
+            Costing::Own => {
+                let charges = codelet.codelet().charges();
+                self.charging.extend((charges != Some(false)).then_some(vertex));
+                charges == Some(true)
+            }
+            Costing::Counted(_) => {
+                self.counted.push(vertex);
+                true
+            }
+        };
+        self.needs_a_run = self.needs_a_run.or(depends_on_values.then_some(vertex));
+        let source = (place, costing);
         if !self.sources.iter().rev().any(|known| *known == source) {
             self.sources.push(source);
         }

@@ -47,6 +47,35 @@ impl Array {
     }
 }
 
+#[doc(hidden)]
+#[easy_ext::ext(ArrayDataExt)]
+pub impl Array {
+    /// The same elements in another shape of their number.
+    fn reshaped(&self, shape: &[u64]) -> Self {
+        assert_eq!(shape.iter().product::<u64>(), self.values().len() as u64);
+        Self { shape: shape.to_vec(), elements: self.elements.clone() }
+    }
+
+    /// Its elements, taken as [rows, columns, …], in the order of [columns, rows, …].
+    fn with_blocks_swapped(&self, [rows, columns]: [u64; 2]) -> Self {
+        let from = self.values().as_bytes();
+        if rows == 1 || columns == 1 || from.is_empty() {
+            return self.clone();
+        }
+        let (rows, columns) = (rows as usize, columns as usize);
+        let (block, mut swapped) = (from.len() / (rows * columns), Elements::clone(&self.elements));
+        for (place, to) in swapped.as_vector_mut().into_bytes().chunks_mut(block).enumerate() {
+            to.copy_from_slice(&from[(place % rows * columns + place / rows) * block..][..block]);
+        }
+        Self { shape: self.shape.clone(), elements: Arc::new(swapped) }
+    }
+
+    /// Whether it suits a tensor of this type and shape, on each of some `replicas`.
+    fn check_for(&self, dtype: DType, shape: &[u64], replicas: Option<u32>) -> Result<()> {
+        Init::Values(self.clone()).check(dtype, shape, replicas)
+    }
+}
+
 /// What a tensor holds when a run starts. It stands for data that is on the tiles already, and
 /// costs no cycles.
 #[derive(Clone, Debug, PartialEq)]
@@ -79,7 +108,7 @@ impl Init {
                 ))
             }
             Self::Uniform(low, high)
-                if !dtype.is_float() && (low < least || high > greatest + 1.0) =>
+                if !dtype.on_host().is_float() && (low < least || high > greatest + 1.0) =>
             {
                 Err(diagnostic!(BadValue, "[{low}, {high}] is outside the range of {dtype}"))
             }
@@ -91,11 +120,15 @@ impl Init {
                     "`normal` needs a finite mean and a deviation of 0 or more, not [{mean}, {deviation}]"
                 ))
             }
-            Self::Values(ref array) if array.dtype() != dtype => Err(diagnostic!(
-                BadType,
-                "the values are {}, but the tensor is {dtype}",
-                array.dtype()
-            )),
+            Self::Values(ref array)
+                if array.dtype() != dtype && !(dtype.is_f8() && array.dtype().is_float()) =>
+            {
+                Err(diagnostic!(
+                    BadType,
+                    "the values are {}, but the tensor is {dtype}",
+                    array.dtype()
+                ))
+            }
             Self::Values(ref array) => {
                 let replicated = replicas.map(|replicas| [&[replicas.into()], shape].concat());
                 if array.shape() == shape || Some(array.shape()) == replicated.as_deref() {

@@ -3,6 +3,8 @@
 use ipusim_region::{Piece, TensorId, TileId};
 use ipusim_vertex::{DType, Extent};
 
+use crate::owner::Owner;
+
 /// A region of a compute set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RegionId(pub u32);
@@ -17,7 +19,10 @@ pub struct ConstantId(pub u32);
 pub struct Edge {
     pub(crate) len: u64,
     pub(crate) dtype: DType,
+    pub(crate) scale: i8,
     pub(crate) source: EdgeSource,
+    /// The compute set whose region or constant it is.
+    pub(crate) set: Owner,
 }
 
 /// Where an edge's elements come from.
@@ -39,20 +44,36 @@ pub enum EdgeSource {
 }
 
 impl Edge {
-    /// `len` consecutive slots of a tensor of `dtype` on one tile. Any compute set may use it.
-    #[doc(hidden)]
-    pub fn slots(tensor: TensorId, dtype: DType, tile: TileId, first: u64, len: u64) -> Self {
-        Self { len, dtype, source: EdgeSource::Slots { tensor, tile, first } }
-    }
-
     /// The number and type of its elements.
     pub fn extent(&self) -> Extent {
-        Extent::new(self.len, self.dtype)
+        let mut extent = Extent::new(self.len, self.dtype);
+        extent.scale = self.scale;
+        extent
+    }
+}
+
+#[doc(hidden)]
+#[easy_ext::ext(EdgeExt)]
+pub impl Edge {
+    /// `len` consecutive slots of a tensor of `dtype` on one tile. Any compute set may use it.
+    fn slots(tensor: TensorId, dtype: DType, tile: TileId, first: u64, len: u64) -> Self {
+        Self {
+            len,
+            dtype,
+            scale: 0,
+            source: EdgeSource::Slots { tensor, tile, first },
+            set: Owner::NONE,
+        }
+    }
+
+    /// The same bytes, as elements of a type of the same size and of this scale.
+    fn formatted(self, dtype: DType, scale: i8) -> Self {
+        assert_eq!(dtype.size(), self.dtype.size());
+        Self { dtype, scale, ..self }
     }
 
     /// Where its elements come from.
-    #[doc(hidden)]
-    pub fn source(&self) -> EdgeSource {
+    fn source(&self) -> EdgeSource {
         self.source
     }
 }

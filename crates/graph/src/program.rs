@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use ipusim_diagnostic::Span;
 use ipusim_region::Renaming;
-use ipusim_vertex::DType;
+use ipusim_vertex::{DType, F16Overflow};
 
-use crate::{Array, ComputeSetId, Init, PlanNote, Tensor};
+use crate::owner::Owner;
+use crate::{Array, ComputeSetId, Init, Layer, PlanNote, Tensor};
 
 /// A program that is built once and can be called from many places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct FunctionId(pub(crate) u32);
+pub struct FunctionId {
+    pub(crate) graph: Owner,
+    pub(crate) index: u32,
+}
 
 /// A stream's place in its graph's list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +43,8 @@ pub struct Stream {
     pub incoming: bool,
     /// The type of its elements.
     pub dtype: DType,
+    /// As [`Tensor::scale`].
+    pub scale: i8,
     /// The shape of what one copy moves.
     pub shape: Vec<u64>,
     /// What an incoming stream delivers.
@@ -49,6 +55,8 @@ pub struct Stream {
     pub per_replica: bool,
     /// The number of copies that the data lasts for, unless every copy gets the same.
     pub entries: Option<u64>,
+    /// Whether what goes out is an output of the graph already, and so is not kept twice.
+    pub is_output: bool,
 }
 
 /// Steps in order.
@@ -57,12 +65,26 @@ pub struct Program {
     pub(crate) steps: Vec<Step>,
     /// How deep the control steps in it are nested, through calls too.
     pub(crate) depth: u32,
+    /// The graph that its steps are of.
+    pub(crate) graph: Owner,
 }
 
-impl Program {
+impl Directive {
+    /// Its `op` in graph files.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Sync(_) => "sync",
+            Self::Stamp(_) => "cycle_stamp",
+            Self::Round { .. } => "set_rounding",
+        }
+    }
+}
+
+#[doc(hidden)]
+#[easy_ext::ext(ProgramExt)]
+pub impl Program {
     /// The steps.
-    #[doc(hidden)]
-    pub fn steps(&self) -> &[Step] {
+    fn steps(&self) -> &[Step] {
         &self.steps
     }
 }
@@ -74,6 +96,8 @@ pub struct Step {
     pub id: StepId,
     /// What results call it.
     pub label: String,
+    /// What it is a part of.
+    pub layer: Arc<Layer>,
     /// The text behind it.
     pub origin: Option<Span>,
     /// The plan that an op chose, if this is the step that carries it out.
@@ -96,6 +120,8 @@ pub enum Action {
     ReplicaCopy { from: Tensor, to: Tensor, sources: Vec<Option<u32>> },
     /// Runs a body a fixed number of times.
     Repeat { times: u64, body: Program },
+    /// Runs each part of a loop in its own rounds.
+    Staggered { rounds: u64, parts: Vec<(std::ops::Range<u64>, Program)> },
     /// Runs a body while a scalar is not zero.
     While { cond: Tensor, body: Program, max_rounds: u64, expect: Option<u64> },
     /// Runs one of several bodies.
@@ -106,10 +132,32 @@ pub enum Action {
     StreamIn { stream: StreamId, to: Tensor },
     /// Copies to the host.
     StreamOut { from: Tensor, stream: StreamId },
+    /// Copies to or from a remote buffer.
+    Remote(crate::RemoteCopy),
     /// Says that these values are dead.
     WriteUndef(Tensor),
+    /// Says that these elements are alive from here on, with any values.
+    Reserve(Tensor),
     /// Shows values on the host.
     Print(Tensor),
+    /// Does something to all the tiles that moves no data.
+    Directive(Directive),
+}
+
+/// A step that acts on the tiles' clocks or registers.
+#[derive(Clone, Debug)]
+pub enum Directive {
+    /// Makes every tile of the chips that have these wait for the slowest.
+    Sync(crate::Tiles),
+    /// Reads the latest clock: into two u32, the low word first, or else for the host.
+    Stamp(Option<Tensor>),
+    /// Changes how later steps round to f16.
+    Round {
+        /// Whether they round stochastically.
+        stochastic: Option<bool>,
+        /// What becomes of a result that is too large.
+        overflow: Option<F16Overflow>,
+    },
 }
 
 /// A choice of body by the value of a scalar. An `if` is a choice between zero and the rest.

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use ipusim_diagnostic::{Result, Span};
 use ipusim_region::Renaming;
 
-use crate::{ComputeSet, ComputeSetId, Graph, VertexId};
+use crate::{ComputeSet, ComputeSetId, Graph};
 
 type Part = Box<dyn Fn(&Graph, &mut ComputeSet) -> Result<()> + Send + Sync>;
 
@@ -49,12 +49,12 @@ impl fmt::Debug for Recipe {
 /// A compute set in a graph.
 #[derive(Debug)]
 pub(crate) struct StoredSet {
-    source: Source,
+    contents: Contents,
     made: OnceLock<ComputeSet>,
 }
 
 #[derive(Debug)]
-enum Source {
+enum Contents {
     Given,
     Recipe(Recipe, Option<Span>),
     /// The vertices of another set, on other tensors.
@@ -62,25 +62,64 @@ enum Source {
 }
 
 impl Graph {
+    pub(crate) fn add_given(&mut self, set: ComputeSet) -> Result<ComputeSetId> {
+        self.add_stored(Contents::Given, set.into())
+    }
+
+    fn add_stored(
+        &mut self,
+        contents: Contents,
+        made: OnceLock<ComputeSet>,
+    ) -> Result<ComputeSetId> {
+        self.compute_sets.push(StoredSet { contents, made });
+        let set = ComputeSetId { graph: self.id, index: self.compute_sets.len() as u32 - 1 };
+        self.count_vertices(self.least_vertices(set)).map(|()| set)
+    }
+
+    fn stored_set(&self, set: ComputeSetId) -> &StoredSet {
+        &self.compute_sets[set.index as usize]
+    }
+
+    fn make(&self, set: ComputeSetId) -> Result<ComputeSet> {
+        match &self.stored_set(set).contents {
+            Contents::Given => unreachable!("a set that was given is made"),
+            Contents::Recipe(recipe, origin) => {
+                let mut made = self.new_compute_set(&recipe.name);
+                let added = recipe.parts.iter().try_for_each(|part| part(self, &mut made));
+                added.map(|()| made).map_err(|error| error.at(origin.clone()))
+            }
+            Contents::Twin(original, renaming) => {
+                Ok(self.make_compute_set(*original, false)?.into_owned().renamed(renaming))
+            }
+        }
+    }
+}
+
+#[doc(hidden)]
+#[easy_ext::ext(GraphRecipeExt)]
+pub impl Graph {
     /// As [`Graph::execute`], for a compute set that is not made yet.
-    #[doc(hidden)]
-    pub fn execute_recipe(&mut self, recipe: Recipe) -> Result<()> {
+    fn execute_recipe(&mut self, recipe: Recipe) -> Result<()> {
         let name = recipe.name.clone();
-        let set = self.add_stored(Source::Recipe(recipe, self.origin.clone()), OnceLock::new())?;
+        let set =
+            self.add_stored(Contents::Recipe(recipe, self.origin.clone()), OnceLock::new())?;
         self.named(&name, |graph| graph.push(&name, crate::Action::Execute(set)));
         Ok(())
     }
 
+    /// Adds a compute set with the vertices of another, on other tensors.
+    fn add_twin(&mut self, of: ComputeSetId, by: Arc<Renaming>) -> Result<ComputeSetId> {
+        self.add_stored(Contents::Twin(of, by), OnceLock::new())
+    }
+
     /// A compute set that was added. If it is a recipe, [`Graph::make_compute_set`] has succeeded.
-    #[doc(hidden)]
-    pub fn compute_set(&self, set: ComputeSetId) -> &ComputeSet {
+    fn compute_set(&self, set: ComputeSetId) -> &ComputeSet {
         let make = || self.make(set).expect("the recipe was followed once already");
         self.stored_set(set).made.get_or_init(make)
     }
 
     /// A compute set, which is made now if need be, and kept only if asked.
-    #[doc(hidden)]
-    pub fn make_compute_set(&self, set: ComputeSetId, keep: bool) -> Result<Cow<'_, ComputeSet>> {
+    fn make_compute_set(&self, set: ComputeSetId, keep: bool) -> Result<Cow<'_, ComputeSet>> {
         let cell = &self.stored_set(set).made;
         if let Some(made) = cell.get() {
             return Ok(Cow::Borrowed(made));
@@ -94,70 +133,27 @@ impl Graph {
     }
 
     /// The compute set, if it was added whole, as all that have users' codelets are.
-    #[doc(hidden)]
-    pub fn given_compute_set(&self, set: ComputeSetId) -> Option<&ComputeSet> {
+    fn given_compute_set(&self, set: ComputeSetId) -> Option<&ComputeSet> {
         self.stored_set(set)
             .made
             .get()
-            .filter(|_| matches!(self.stored_set(set).source, Source::Given))
+            .filter(|_| matches!(self.stored_set(set).contents, Contents::Given))
     }
 
     /// A compute set with the same vertices, fields and constants, though perhaps on other tensors.
-    #[doc(hidden)]
-    pub fn vertices_of(&self, set: ComputeSetId) -> &ComputeSet {
-        match self.stored_set(set).source {
-            Source::Twin(original, _) => self.vertices_of(original),
+    fn vertices_of(&self, set: ComputeSetId) -> &ComputeSet {
+        match self.stored_set(set).contents {
+            Contents::Twin(original, ref by) if by.shift() == 0 => self.vertices_of(original),
             _ => self.compute_set(set),
         }
     }
 
     /// No more than the vertices in a compute set, and 0 only if it has none.
-    #[doc(hidden)]
-    pub fn least_vertices(&self, set: ComputeSetId) -> usize {
-        match &self.stored_set(set).source {
-            Source::Given => self.compute_set(set).vertices.len(),
-            Source::Recipe(recipe, _) => recipe.least_vertices,
-            Source::Twin(original, _) => self.least_vertices(*original),
-        }
-    }
-
-    pub(crate) fn add_given(&mut self, set: ComputeSet) -> Result<ComputeSetId> {
-        self.add_stored(Source::Given, set.into())
-    }
-
-    pub(crate) fn add_twin(&mut self, of: ComputeSetId, by: Arc<Renaming>) -> Result<ComputeSetId> {
-        self.add_stored(Source::Twin(of, by), OnceLock::new())
-    }
-
-    fn add_stored(&mut self, source: Source, made: OnceLock<ComputeSet>) -> Result<ComputeSetId> {
-        self.compute_sets.push(StoredSet { source, made });
-        let set = ComputeSetId(self.compute_sets.len() as u32 - 1);
-        self.count_vertices(self.least_vertices(set)).map(|()| set)
-    }
-
-    /// Sets the cycles of a vertex that was timed by running it.
-    #[doc(hidden)]
-    pub fn set_counted_cycles(&mut self, set: ComputeSetId, vertex: VertexId, cycles: u64) {
-        if let Some(set) = self.compute_sets[set.0 as usize].made.get_mut() {
-            set.vertices[vertex.0 as usize].cycles = cycles;
-        }
-    }
-
-    fn stored_set(&self, set: ComputeSetId) -> &StoredSet {
-        &self.compute_sets[set.0 as usize]
-    }
-
-    fn make(&self, set: ComputeSetId) -> Result<ComputeSet> {
-        match &self.stored_set(set).source {
-            Source::Given => unreachable!("a set that was given is made"),
-            Source::Recipe(recipe, origin) => {
-                let mut made = self.new_compute_set(&recipe.name);
-                let added = recipe.parts.iter().try_for_each(|part| part(self, &mut made));
-                added.map(|()| made).map_err(|error| error.at(origin.clone()))
-            }
-            Source::Twin(original, renaming) => {
-                Ok(self.make_compute_set(*original, false)?.into_owned().renamed(renaming))
-            }
+    fn least_vertices(&self, set: ComputeSetId) -> usize {
+        match &self.stored_set(set).contents {
+            Contents::Given => self.compute_set(set).vertices.len(),
+            Contents::Recipe(recipe, _) => recipe.least_vertices,
+            Contents::Twin(original, _) => self.least_vertices(*original),
         }
     }
 }

@@ -97,30 +97,6 @@ impl<'a> VertexBuilder<'a> {
         self.words(field, T::DTYPE, &words)
     }
 
-    /// Sets state from words of `dtype`, as [`Element::to_word`] makes them. Vertices with equal
-    /// words share them on the host.
-    #[doc(hidden)]
-    pub fn words(mut self, field: impl FieldName, dtype: DType, words: &[u32]) -> Self {
-        let checked = field.id(self.codelet).and_then(|id| {
-            let field = &self.codelet.signature().fields[usize::from(id.0)];
-            match field.role {
-                Role::State => check_type(field, dtype).map(|()| id),
-                _ => Err(blame(
-                    field,
-                    diagnostic!(BadType, "`{}` takes a tensor, not state", field.name),
-                )),
-            }
-        });
-        match checked {
-            Ok(id) => {
-                let range = share_words(self.set, words);
-                self.set.scratch.pending.state.push((id, range));
-            }
-            Err(error) => drop(self.error.get_or_insert(error)),
-        }
-        self
-    }
-
     /// Replaces the codelet's estimate: worker cycles for a single worker, else tile cycles.
     pub fn cycles(self, cycles: u64) -> Self {
         Self { cycles: Some(cycles), ..self }
@@ -129,12 +105,14 @@ impl<'a> VertexBuilder<'a> {
     /// Checks the vertex and adds it.
     pub fn add(mut self) -> Result<VertexId> {
         let (first_field, first_edge) = (self.set.fields.len(), self.set.edges.len());
-        let (cycles, costing) = self.push_fields().inspect_err(|_| {
+        let pushed = self.push_fields();
+        let pushed = pushed.and_then(|cost| Ok((cost, self.set.codelet_index(self.codelet)?)));
+        let ((cycles, costing), codelet) = pushed.inspect_err(|_| {
             self.set.fields.truncate(first_field);
             self.set.edges.truncate(first_edge);
         })?;
         let row = VertexRow {
-            codelet: self.set.codelet_index(self.codelet),
+            codelet,
             tile: self.tile,
             cycles,
             first_field: first_field as u32,
@@ -142,9 +120,7 @@ impl<'a> VertexBuilder<'a> {
         };
         let vertex = VertexId(self.set.vertices.len() as u32);
         self.set.vertices.push(row);
-        if self.codelet.signature().is_checked {
-            self.set.costings.note(vertex, row.codelet, costing);
-        }
+        self.set.costings.note(vertex, self.codelet, row.codelet, costing);
         Ok(vertex)
     }
 
@@ -168,7 +144,14 @@ impl<'a> VertexBuilder<'a> {
             let start = set.edges.len();
             let given = set.scratch.pending.edges.iter().filter(|&&(owner, _)| owner == id);
             set.edges.extend(given.map(|&(_, edge)| edge));
-            set.edges[start..].iter().try_for_each(|edge| check_edge(field, edge))?;
+            for edge in &set.edges[start..] {
+                set.check_own(edge).map_err(|error| blame(field, error))?;
+                check_edge(field, edge)?;
+                if edge.dtype.is_f8() && field.dtype.is_none() && !codelet.signature().is_checked {
+                    let error = diagnostic!(BadType, "`{codelet:?}` takes no 8-bit floats");
+                    return Err(blame(field, error.with_help("`cast` them to f16 first")));
+                }
+            }
             let mut range = FieldRange {
                 start: (start - first_edge) as u32,
                 count: (set.edges.len() - start) as u32,
@@ -193,13 +176,37 @@ impl<'a> VertexBuilder<'a> {
         extents.clear();
         extents.extend(set.edges[first_edge..].iter().map(Edge::extent));
         let shape = Shape::new(&set.fields[first_field..], extents, &set.words, set.workers);
-        // A loaded codelet's panic reaches us only as text.
-        let refused = |reason: String| match reason.starts_with("it panicked") {
-            true => diagnostic!(CodeletFailed, "`{codelet:?}` failed in `check`: {reason}"),
-            false => diagnostic!(BadShape, "`{codelet:?}`: {reason}").in_key("fields"),
-        };
-        codelet.codelet().check(&shape).map_err(refused)?;
+        let failed = |why| diagnostic!(CodeletFailed, "`{codelet:?}` failed in `check`: {why}");
+        let refused = |why| diagnostic!(BadShape, "`{codelet:?}`: {why}").in_key("fields");
+        codelet.codelet().try_check(&shape).map_err(failed)?.map_err(refused)?;
         cost(self.cycles, codelet, &shape)
+    }
+}
+
+#[doc(hidden)]
+#[easy_ext::ext(VertexBuilderExt)]
+pub impl<'a> VertexBuilder<'a> {
+    /// Sets state from words of `dtype`, as [`Element::to_word`] makes them. Vertices with equal
+    /// words share them on the host.
+    fn words(mut self, field: impl FieldName, dtype: DType, words: &[u32]) -> Self {
+        let checked = field.id(self.codelet).and_then(|id| {
+            let field = &self.codelet.signature().fields[usize::from(id.0)];
+            match field.role {
+                Role::State => check_type(field, dtype).map(|()| id),
+                _ => Err(blame(
+                    field,
+                    diagnostic!(BadType, "`{}` takes a tensor, not state", field.name),
+                )),
+            }
+        });
+        match checked {
+            Ok(id) => {
+                let range = share_words(self.set, words);
+                self.set.scratch.pending.state.push((id, range));
+            }
+            Err(error) => drop(self.error.get_or_insert(error)),
+        }
+        self
     }
 }
 
@@ -219,7 +226,7 @@ fn blame(field: &Field, error: Diagnostic) -> Diagnostic {
 
 fn check_type(field: &Field, given: DType) -> Result<()> {
     match field.dtype {
-        Some(wanted) if wanted != given => Err(blame(
+        Some(wanted) if wanted != given && !(field.takes_either_f8 && given.is_f8()) => Err(blame(
             field,
             diagnostic!(BadType, "the field `{}` takes {wanted}, not {given}", field.name),
         )),

@@ -9,6 +9,7 @@ use ipusim::DType;
 use ipusim_file::Input;
 use ipusim_plugin::Language;
 
+use super::pod_args::PodArgs;
 use super::sweep::{Axis, Shard};
 
 /// A tile-accurate simulator of Graphcore's IPU.
@@ -38,6 +39,9 @@ pub enum Command {
     Estimate {
         #[command(flatten)]
         graph: GraphArgs,
+        /// Find the largest value of this parameter that fits, and show the figures for that
+        #[arg(long, value_name = "PARAM")]
+        largest: Option<String>,
         #[command(flatten)]
         views: ViewArgs,
     },
@@ -53,6 +57,9 @@ pub enum Command {
         a: PathBuf,
         /// The figures after
         b: PathBuf,
+        /// Fail with status 1 if the memory or the steps differ, or any cycles by more than this
+        #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+        tolerance: Option<f64>,
     },
     /// Estimate every combination of some machine keys and parameters
     Sweep(SweepArgs),
@@ -76,6 +83,16 @@ pub enum Command {
     /// Write the files of something new
     #[command(subcommand)]
     New(New),
+    /// Write headers and libraries with which Poplar C++ programs build, and run on ipusim
+    Sdk {
+        /// A new or an empty folder, or an earlier SDK
+        dir: PathBuf,
+    },
+    /// What the SDK's `popc` runs
+    #[command(hide = true)]
+    Popc { words: Vec<String> },
+    /// Take messages on standard input from a client, such as the Python package
+    Serve,
     /// Print the JSON Schema of graph files
     Schema,
     /// Print a completion script for a shell
@@ -98,7 +115,8 @@ impl Command {
             | Self::Sweep(SweepArgs { settings, .. }) => &settings.own,
             Self::Codelets { own, .. } => own,
             Self::Diff { .. } | Self::Machines { .. } | Self::Ops { .. } => return None,
-            Self::New(_) | Self::Schema | Self::Completions { .. } => return None,
+            Self::Sdk { .. } | Self::Popc { .. } => return None,
+            Self::New(_) | Self::Serve | Self::Schema | Self::Completions { .. } => return None,
         };
         (!own.codelets.is_empty()).then_some(own)
     }
@@ -173,7 +191,7 @@ pub struct ExplainArgs {
 pub struct SweepArgs {
     /// A .toml or .json graph file, or an .onnx model
     pub graph: PathBuf,
-    /// `machine`, a machine key or a parameter, and its values
+    /// `machine`, a machine key, a parameter, or a model's `stages`, `micro_batches` or `replicas`; and its values
     #[arg(long, required = true, value_name = "KEY=V1,V2,...", value_parser = Axis::parse)]
     pub vary: Vec<Axis>,
     /// Keep the rows in this file, and do only those that it lacks [default: print them]
@@ -240,18 +258,26 @@ pub struct Settings {
 
 #[derive(Clone, Debug, Args)]
 pub struct OnnxArgs {
-    /// ONNX: with f16, run a float model in half, with f32 partials
-    #[arg(long, value_name = "f32|f16", value_parser = precision)]
+    /// ONNX: with f16, run a float model in half; with f8, multiply in 8-bit floats too
+    #[arg(long, value_name = "f32|f16|f8", value_parser = precision)]
     pub precision: Option<DType>,
-    /// ONNX: the share of a tile for the temporaries of each convolution and matmul [default: 0.6]
+    /// ONNX: the running sums of convolutions and matmuls whose operands are f16 [default: f32]
+    #[arg(long, value_name = "f32|f16", value_parser = partials)]
+    pub partials: Option<DType>,
+    /// ONNX: stream the inputs from the host and the outputs to it, and charge for that
+    #[arg(long)]
+    pub host_io: bool,
+    /// ONNX: the share of a tile for the temporaries of each convolution, matmul and lookup [default: 0.6]
     #[arg(long, value_name = "SHARE", value_parser = share)]
     pub available_memory: Option<f64>,
     /// ONNX: also run the backward pass, and give each float input and weight a `grad_NAME`
-    #[arg(long)]
+    #[arg(long, group = "backward")]
     pub grad: bool,
-    /// ONNX: the output whose sum `--grad` differentiates [default: all float outputs]
-    #[arg(long, value_name = "NAME", requires = "grad")]
+    /// ONNX: the output whose sum `--grad` or `--train` differentiates [default: all float outputs]
+    #[arg(long, value_name = "NAME", requires = "backward")]
     pub loss: Option<String>,
+    #[command(flatten)]
+    pub pods: PodArgs,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -267,6 +293,15 @@ fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 fn precision(text: &str) -> Result<DType, &'static str> {
+    let dtype = if text.trim().eq_ignore_ascii_case("f8") {
+        Some(DType::F8_143)
+    } else {
+        DType::from_name(text)
+    };
+    dtype.filter(|dtype| dtype.on_host().is_float()).ok_or("expected f32, f16 or f8")
+}
+
+fn partials(text: &str) -> Result<DType, &'static str> {
     DType::from_name(text).filter(|dtype| dtype.is_float()).ok_or("expected f32 or f16")
 }
 

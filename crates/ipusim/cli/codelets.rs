@@ -27,6 +27,9 @@ struct Member {
     example: String,
     kind: &'static str,
     fields: Vec<FieldDescription>,
+    /// What it demands of where its fields lie in memory.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    placement: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -109,6 +112,7 @@ impl Member {
                 Kind::Supervisor => "supervisor",
             },
             fields: signature.fields.iter().map(FieldDescription::new).collect(),
+            placement: demands(&signature),
             example: signature.name,
         }
     }
@@ -127,8 +131,20 @@ impl Member {
         });
         let (example, kind) = (bold(&self.example), self.kind);
         let fields = columns(b"<<<<><", [header].into_iter().chain(rows));
-        format!("{example} is a {kind} vertex\n{fields}")
+        let placement = String::from_iter(self.placement.iter().map(|demand| paragraph(demand, 2)));
+        format!("{example} is a {kind} vertex\n{fields}{placement}")
     }
+}
+
+fn demands(signature: &Signature) -> Vec<String> {
+    let interleaved = signature.fields.iter().filter(|field| field.is_interleaved);
+    let interleaved =
+        interleaved.map(|field| format!("`{}` lies in interleaved memory.", field.name));
+    let apart = signature.apart.iter().map(|pair| {
+        let [one, other] = pair.map(|id| &signature.fields[usize::from(id.0)].name);
+        format!("`{one}` and `{other}` lie in different memory elements.")
+    });
+    interleaved.chain(apart).collect()
 }
 
 impl FieldDescription {
@@ -146,7 +162,9 @@ impl FieldDescription {
                 Form::Vector => "vector",
                 Form::List => "list",
             },
-            dtype: field.dtype.map_or("any", |dtype| dtype.name()),
+            dtype: field
+                .dtype
+                .map_or("any", |dtype| if field.takes_either_f8 { "f8" } else { dtype.name() }),
             align: field.align,
             required: !field.optional && field.default.is_none(),
             default: field.default,

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::sync::OnceLock;
 
-use ipusim_diagnostic::{Diagnostic, Diagnostics, diagnostic};
+use ipusim_diagnostic::{Diagnostic, Diagnostics, Knob, diagnostic};
 use ipusim_report::{Outcome, json, render_diagnostics};
 use serde::Serialize;
 
@@ -31,15 +31,31 @@ impl Console {
         value: &impl Serialize,
         text: impl FnOnce() -> String,
     ) -> Result<(), Diagnostic> {
+        let json = || serde_json::to_string_pretty(value).expect("a result has only text for keys");
+        self.either(json, text)
+    }
+
+    /// The same, for JSON that is text already.
+    pub fn either(
+        self,
+        json: impl FnOnce() -> String,
+        text: impl FnOnce() -> String,
+    ) -> Result<(), Diagnostic> {
         if !self.json {
             return self.text(&text());
         }
-        let mut line = serde_json::to_vec_pretty(value).expect("a result has only text for keys");
-        line.push(b'\n');
+        let line = (json() + "\n").into_bytes();
         match RESULTS.get() {
             Some(file) => written(file, &line),
             None => written(io::stdout().lock(), &line),
         }
+    }
+
+    /// Prints `value` as one line, for another process.
+    pub fn send(value: &impl Serialize) -> Result<(), Diagnostic> {
+        let mut line = serde_json::to_vec(value).expect("a result has only text for keys");
+        line.push(b'\n');
+        RESULTS.get().map_or(Ok(()), |file| written(file, &line))
     }
 
     /// Prints a description, which under `--json` is the value of `key` in the result.
@@ -90,6 +106,8 @@ impl Console {
 
     /// Reports errors in place of a result, and gives their exit status.
     pub fn fail(self, errors: &Diagnostics) -> u8 {
+        let errors = &mut errors.clone();
+        reword(errors);
         self.diagnostics(errors);
         if self.result(&Outcome { diagnostics: errors, ..Outcome::default() }, String::new).is_err()
         {
@@ -97,6 +115,29 @@ impl Console {
         }
         errors.exit_status()
     }
+}
+
+/// Names the library's settings by their flags.
+pub fn reword(diagnostics: &mut [Diagnostic]) {
+    let flag = |knob: &Knob| match knob {
+        Knob::Inputs => "--input".to_owned(),
+        Knob::Input(name, file) => {
+            format!("--input {name}={}", file.as_deref().unwrap_or("FILE.npy"))
+        }
+        Knob::Param(name, None) => format!("--param {name}"),
+        Knob::Param(name, Some(value)) => format!("--param {name}={value}"),
+        Knob::Settings => "--set".to_owned(),
+        Knob::Setting(key, value) => format!("--set {key}={value}"),
+        Knob::Machine(name) => format!("--machine {name}"),
+        Knob::Model(name, None) => format!("--{}", name.replace('_', "-")),
+        Knob::Model(name, Some(value)) => format!("--{} {value}", name.replace('_', "-")),
+        Knob::Codelets => "--codelets PATH".to_owned(),
+        Knob::AllowOom => "--allow-oom".to_owned(),
+        Knob::PerTile => "--per-tile".to_owned(),
+        Knob::Page => "--report".to_owned(),
+        Knob::Trace => "--trace".to_owned(),
+    };
+    diagnostics.iter_mut().for_each(|one| one.reword(|knob| format!("`{}`", flag(knob))));
 }
 
 pub fn to_stderr(text: &str) {

@@ -8,7 +8,7 @@ use ipusim_report::{Snapshot, json};
 
 use super::console::{Console, Finished};
 
-pub fn main(paths: [&Path; 2], console: Console) -> Finished {
+pub fn main(paths: [&Path; 2], tolerance: Option<f64>, console: Console) -> Finished {
     let mut errors = Diagnostics::default();
     let read = |path| errors.keep(read_text(path).and_then(|text| Snapshot::parse_either(&text)));
     let [Some(before), Some(after)] = paths.map(read) else { return Err(errors) };
@@ -17,5 +17,5 @@ pub fn main(paths: [&Path; 2], console: Console) -> Finished {
         true => "The cycles of every step and the memory are the same.\n".to_owned(),
         false => comparison.to_string(),
     })?;
-    Ok(0)
+    Ok(tolerance.is_some_and(|percent| !comparison.is_within(percent)).into())
 }

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod args;
+mod cases;
 mod child;
 mod codelets;
 mod console;
@@ -12,11 +13,13 @@ mod interrupts;
 mod machines;
 mod new;
 mod ops;
+mod pod_args;
 mod progress;
+mod sdk;
+mod serve;
 mod session;
 mod simulate;
 mod snapshots;
-mod source;
 mod sweep;
 mod views;
 
@@ -33,7 +36,7 @@ pub fn main() -> u8 {
         Ok(arguments) => arguments,
         Err(error) => return refuse_usage(&error),
     };
-    let console = Console { json };
+    let console = Console { json: json || matches!(command, Command::Serve) };
     let finished = match command.own_codelets() {
         Some(own) => child::isolate(own, console, || perform(&command, console)),
         None => perform(&command, console),
@@ -49,15 +52,19 @@ fn perform(command: &Command, console: Console) -> Finished {
         Command::Run { graph, out, views } => {
             simulate::main(Mode::Run, graph, out.as_deref(), views, console)
         }
-        Command::Estimate { graph, views } => {
-            simulate::main(Mode::Estimate, graph, None, views, console)
+        Command::Estimate { graph, largest, views } => {
+            let mode = largest.as_deref().map_or(Mode::Estimate, Mode::Largest);
+            simulate::main(mode, graph, None, views, console)
         }
         Command::Check(graph) => {
             simulate::main(Mode::Check, graph, None, &ViewArgs::default(), console)
         }
         Command::Explain(args) => explain::main(args, console),
-        Command::Diff { a, b } => diff::main([a, b], console),
+        Command::Diff { a, b, tolerance } => diff::main([a, b], *tolerance, console),
         Command::Sweep(args) => sweep::main(args, console),
+        Command::Sdk { dir } => sdk::main(dir, console),
+        Command::Popc { words } => sdk::popc(words, console),
+        Command::Serve => serve::main(),
         Command::Schema => schema(),
         Command::Completions { shell } => completions(*shell, console),
         Command::Test(test) => snapshots::main(test, console),

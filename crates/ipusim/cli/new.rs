@@ -34,7 +34,7 @@ pub fn main(New::Codelet { name, dir, lang }: &New, console: Console) -> Finishe
 }
 
 /// A path as a shell would take it.
-fn quoted(path: &Path) -> String {
+pub fn quoted(path: &Path) -> String {
     let text = printable(&path.display().to_string());
     match text.chars().all(|symbol| symbol.is_alphanumeric() || "_-./".contains(symbol)) {
         true => text,

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::console::{Console, Finished};
 
 #[derive(Serialize)]
-struct Description {
+pub struct Description {
     name: &'static str,
     doc: &'static str,
     keys: Vec<KeyDescription>,
@@ -26,8 +26,12 @@ struct KeyDescription {
     keys: Vec<Self>,
 }
 
+pub fn described() -> Vec<Description> {
+    step_types().iter().map(Description::new).collect()
+}
+
 pub fn main(name: Option<&str>, console: Console) -> Finished {
-    let ops: Vec<Description> = step_types().iter().map(Description::new).collect();
+    let ops = described();
     let Some(name) = name else {
         let row = |op: &Description| [op.name, first_sentence(op.doc)].map(str::to_owned);
         return console.describe("ops", &ops, || columns(b"<<", ops.iter().map(row)));
@@ -82,6 +86,7 @@ fn form_of(kind: Kind) -> String {
         Kind::Tensor => "view",
         Kind::Out => "view or new name",
         Kind::Scale => "number or f32 scalar",
+        Kind::Index => "integer or view",
         Kind::Table(_) => "table",
         Kind::Choice(words) => return words.join(" | "),
         Kind::List(&item, None) => return format!("list of {}", form_of(item)),

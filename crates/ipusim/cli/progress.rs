@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, RecvTimeoutError, bounded};
 use indicatif::{ProgressBar, ProgressStyle};
-use ipusim::{Event, Simulator};
+use ipusim::{Array, Event, Simulator};
 use ipusim_report::show_values;
 use ipusim_report::text::printable;
 
@@ -37,11 +37,12 @@ fn show_events(events: Receiver<Event>) {
         let is_long = start.elapsed() > QUIET_TIME;
         match events.recv_timeout(REDRAW_TIME) {
             Ok(Event::Print { label, replica, values, .. }) => {
-                let replica = replica.map(|x| format!(" on replica {x}")).unwrap_or_default();
-                let (dtype, shape) = (values.dtype(), values.shape());
-                let values = show_values(&values, VALUES_PRINTED);
-                let line =
-                    format!("{}{replica}: {dtype} {shape:?} = {values}\n", printable(&label));
+                let line = printed(&label, replica, &values) + "\n";
+                if is_long { bar.suspend(|| to_stderr(&line)) } else { to_stderr(&line) }
+            }
+            Ok(Event::Stamp { label, replica, cycles, .. }) => {
+                let replica = replica.map(|x| format!(" (replica {x})")).unwrap_or_default();
+                let line = format!("{}{replica}: cycle {}\n", printable(&label), cycles.0);
                 if is_long { bar.suspend(|| to_stderr(&line)) } else { to_stderr(&line) }
             }
             Ok(Event::Progress { stage, done, total, .. }) if is_long => {
@@ -59,4 +60,12 @@ fn show_events(events: Receiver<Event>) {
             _ => {}
         }
     }
+}
+
+/// The line of a `print` step.
+pub fn printed(label: &str, replica: Option<u32>, values: &Array) -> String {
+    let replica = replica.map(|x| format!(" on replica {x}")).unwrap_or_default();
+    let (dtype, shape) = (values.dtype(), values.shape());
+    let values = show_values(values, VALUES_PRINTED);
+    format!("{}{replica}: {dtype} {shape:?} = {values}", printable(label))
 }

@@ -1,210 +1,210 @@
-//! Building and simulating one graph as the flags say.
+//! The flags as settings of the library, and what comes of a simulation as an exit status.
 
-use std::time::Instant;
+use std::path::Path;
 
 use ipusim::vertex::Family;
-use ipusim::{Code, Inspection, Memory, OutputValues, Simulator, Timing};
-use ipusim_diagnostic::{Diagnostics, Severity, diagnostic};
-use ipusim_file::{LoadOptions, TestCase};
-use ipusim_machine::Machine;
-use ipusim_report::{HostSeconds, Outcome, Output, Profile};
+use ipusim::{DType, Failure, OnnxOptions, Report, Simulator, Workload};
+use ipusim_diagnostic::{Diagnostic, Diagnostics, Severity, diagnostic};
 
 use super::args::{OnnxArgs, Settings};
+use super::console::reword;
 use super::progress::with_progress;
-use super::source::Source;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
+pub enum Mode<'a> {
     Check,
     Estimate,
+    /// An estimate for the largest value of this parameter that fits.
+    Largest(&'a str),
     Run,
+    /// An estimate if that will do, and else a run.
+    Measure,
 }
 
 /// What could be found out about a graph.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Findings {
-    pub machine: Option<Machine>,
-    pub replicas: Option<u32>,
-    pub params: Vec<(String, String)>,
-    pub timing: Option<Timing>,
-    pub memory: Option<Memory>,
-    pub profile: Option<Box<Profile>>,
-    pub outputs: Option<Vec<OutputValues>>,
-    /// The outputs that are held as i32, but shown and saved as i64.
-    pub int64_outputs: Vec<String>,
-    pub diagnostics: Diagnostics,
-    pub seconds: HostSeconds,
+    /// A check has no report, even if it finds no error.
+    pub result: Result<Report, Failure>,
     /// Whether `--deny-warnings` turned the warnings into the only errors.
     denied: bool,
 }
 
-impl Findings {
-    pub fn exit_status(&self) -> u8 {
-        if self.denied { 1 } else { self.diagnostics.exit_status() }
-    }
-
-    pub fn outcome(&self, with_timings: bool, per_tile: bool) -> Outcome<'_> {
-        let outputs = self.outputs.as_ref().map(|outputs| {
-            let each = outputs.iter().map(|OutputValues { name, dtype, shape, values, .. }| {
-                let dtype = if self.int64_outputs.contains(name) { "i64" } else { dtype.name() };
-                Output { name, dtype, shape, values: values.as_ref() }
-            });
-            each.collect()
-        });
-        Outcome {
-            machine: self.machine.as_ref(),
-            replicas: self.replicas,
-            timing: self.timing.as_ref(),
-            memory: self.memory.as_ref(),
-            outputs,
-            diagnostics: &self.diagnostics,
-            host_seconds: with_timings.then_some(self.seconds),
-            per_tile,
-        }
-    }
-
-    pub fn deny_warnings(&mut self) {
-        if self.diagnostics.has_errors() {
-            return;
-        }
-        for warning in self.diagnostics.iter_mut() {
-            warning.severity = Severity::Error;
-            warning.notes.push("`--deny-warnings` makes this an error".to_owned());
-            self.denied = true;
-        }
+impl From<Diagnostics> for Findings {
+    fn from(errors: Diagnostics) -> Self {
+        Self::new(Err(errors.into()))
     }
 }
 
+impl Findings {
+    fn new(result: Result<Report, Failure>) -> Self {
+        let mut findings = Self { result, denied: false };
+        reword(findings.diagnostics_mut());
+        findings
+    }
+
+    pub fn diagnostics(&self) -> &Diagnostics {
+        self.result.as_ref().map_or_else(|failure| &failure.diagnostics, |report| &report.warnings)
+    }
+
+    pub fn diagnostics_mut(&mut self) -> &mut Diagnostics {
+        self.result.as_mut().map_or_else(|x| &mut x.diagnostics, |report| &mut report.warnings)
+    }
+
+    /// The figures, if they are known, whatever the errors.
+    pub fn figures(&self) -> Option<std::borrow::Cow<'_, Report>> {
+        match &self.result {
+            Ok(report) => Some(std::borrow::Cow::Borrowed(report)),
+            Err(failure) => failure.report().map(std::borrow::Cow::Owned),
+        }
+    }
+
+    pub fn exit_status(&self) -> u8 {
+        if self.denied { 1 } else { self.diagnostics().exit_status() }
+    }
+
+    pub fn deny_warnings(&mut self) {
+        self.denied |= deny_warnings(self.diagnostics_mut());
+    }
+}
+
+/// Turns warnings into errors unless there are errors already, and says whether it turned any.
+pub fn deny_warnings(diagnostics: &mut Diagnostics) -> bool {
+    if diagnostics.has_errors() {
+        return false;
+    }
+    for warning in diagnostics.iter_mut() {
+        warning.severity = Severity::Error;
+        warning.notes.push("`--deny-warnings` makes this an error".to_owned());
+    }
+    !diagnostics.is_empty()
+}
+
 #[derive(Clone)]
-pub struct Session {
-    options: LoadOptions,
-    onnx: OnnxArgs,
+pub struct Session<'a> {
+    settings: &'a Settings,
+    codelets: Vec<Family>,
     simulator: Simulator,
-    deny_warnings: bool,
     /// Whether it shows neither progress nor what `print` steps print.
     is_quiet: bool,
 }
 
-impl Session {
+impl<'a> Session<'a> {
     /// Starts the host's threads, so there is one session in a process.
-    pub fn start(settings: &Settings, per_tile: bool) -> Result<Self, Diagnostics> {
-        let pool =
-            rayon::ThreadPoolBuilder::new().num_threads(settings.threads.unwrap_or(0).into());
+    pub fn start(settings: &'a Settings) -> Result<Self, Diagnostics> {
+        let threads = super::cases::helper_threads().or(settings.threads.map(usize::from));
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0));
         pool.build_global().map_err(|error| {
             diagnostic!(Limit, "cannot start the host's threads: {error}")
                 .with_help("lower `--threads`")
         })?;
-        let mut options = LoadOptions::default();
-        options.machine.clone_from(&settings.machine);
-        options.set.clone_from(&settings.set);
-        options.params.clone_from(&settings.param);
-        options.inputs.clone_from(&settings.input);
-        options.codelets = super::codelets::all(&settings.own)?;
-        let simulator =
-            Simulator::new().allow_oom(settings.allow_oom).per_tile(per_tile).seed(settings.seed);
-        Ok(Self {
-            options,
-            onnx: settings.onnx.clone(),
-            simulator,
-            deny_warnings: settings.deny_warnings,
-            is_quiet: false,
-        })
+        Ok(Self::with_codelets(settings, ipusim::load_codelets(&settings.own.codelets)?))
     }
 
-    pub fn inspecting(self, inspection: Inspection) -> Self {
-        Self { simulator: self.simulator.inspect(inspection), ..self }
+    /// A further session, on the threads of the first.
+    pub fn with_codelets(settings: &'a Settings, codelets: Vec<Family>) -> Self {
+        let simulator = Simulator::new().allow_oom(settings.allow_oom).seed(settings.seed);
+        Self { settings, codelets, simulator, is_quiet: false }
     }
 
-    pub fn allowing_oom(self) -> Self {
-        Self { simulator: self.simulator.allow_oom(true), ..self }
-    }
-
-    /// A session that shows nothing, with other options.
-    pub fn quietly_with(&self, change: impl FnOnce(&mut LoadOptions)) -> Self {
-        let mut session = Self { is_quiet: true, ..self.clone() };
-        change(&mut session.options);
-        session
-    }
-
-    pub fn options(&self) -> &LoadOptions {
-        &self.options
-    }
-
+    /// The user's own.
     pub fn codelets(&self) -> &[Family] {
-        &self.options.codelets
+        &self.codelets
     }
 
-    /// An estimate, or a run if the cycles depend on values.
-    pub fn figures(&self, file: &Source, test: Option<TestCase>) -> Findings {
-        let found = self.simulate(file, test, Mode::Estimate);
-        match found.diagnostics.iter().any(|diagnostic| diagnostic.code == Code::NeedsValues) {
-            true => self.simulate(file, test, Mode::Run),
-            false => found,
+    pub fn simulator(&self) -> &Simulator {
+        &self.simulator
+    }
+
+    /// A session with other settings of the simulator.
+    pub fn with(self, change: impl FnOnce(Simulator) -> Simulator) -> Self {
+        Self { simulator: change(self.simulator), ..self }
+    }
+
+    pub fn quiet(self) -> Self {
+        Self { is_quiet: true, ..self }
+    }
+
+    /// The graph at `path`, with the flags.
+    pub fn open(&self, path: &Path) -> Result<Workload, Diagnostics> {
+        Workload::open(path).map(|workload| self.configure(workload))
+    }
+
+    pub fn configure(&self, mut workload: Workload) -> Workload {
+        let Settings { machine, set, param, input, onnx, .. } = self.settings;
+        workload = machine.iter().fold(workload, |workload, name| workload.machine(name));
+        workload = set.iter().fold(workload, |workload, (key, value)| workload.set(key, value));
+        workload = param.iter().fold(workload, |workload, (name, x)| workload.param(name, x));
+        for input in input {
+            workload = workload.input_file(input.name.as_deref(), &input.path);
         }
+        if flag_for_models(onnx).is_some() {
+            workload = workload.onnx(model_options(onnx));
+        }
+        workload.codelets(self.codelets.clone())
     }
 
-    pub fn simulate(&self, file: &Source, test: Option<TestCase>, mode: Mode) -> Findings {
-        let find_out = |simulator| self.find_out(file, test, mode, simulator);
-        let mut findings = match self.is_quiet {
-            true => find_out(self.simulator.clone()),
-            false => with_progress(self.simulator.clone(), find_out),
+    /// Refuses the flags that `workload` would ignore.
+    pub fn check_flags(&self, workload: &Workload) -> Result<(), Diagnostic> {
+        workload.file().and_then(|_| flag_for_models(&self.settings.onnx)).map_or(Ok(()), Err)
+    }
+
+    #[allow(
+        clippy::result_large_err,
+        reason = "a failure is smaller than the report that it replaces"
+    )]
+    pub fn simulate(&self, workload: &Workload, mode: Mode) -> Findings {
+        if let Err(error) = self.check_flags(workload) {
+            return Diagnostics::from(error).into();
+        }
+        let simulate = |simulator| match mode {
+            Mode::Check => Err(workload.checked(&simulator)),
+            Mode::Estimate => workload.estimate(&simulator),
+            Mode::Largest(param) => workload.largest(param, &simulator),
+            Mode::Run => workload.run(&simulator),
+            Mode::Measure => workload.measure(&simulator),
         };
-        if self.deny_warnings {
+        let mut findings = Findings::new(match self.is_quiet {
+            true => simulate(self.simulator.clone()),
+            false => with_progress(self.simulator.clone(), simulate),
+        });
+        if self.settings.deny_warnings {
             findings.deny_warnings();
         }
         findings
     }
+}
 
-    fn find_out(
-        &self,
-        file: &Source,
-        test: Option<TestCase>,
-        mode: Mode,
-        simulator: Simulator,
-    ) -> Findings {
-        let mut options = self.options.clone();
-        options.skip_values = mode != Mode::Run;
-        let start = Instant::now();
-        let loaded = match file.build(&options, &self.onnx, test) {
-            Ok(loaded) => loaded,
-            Err(diagnostics) => {
-                let machine = file.machine(&options, test).ok();
-                return Findings { machine, diagnostics, ..Findings::default() };
-            }
-        };
-        let (graph, load) = (loaded.graph, loaded.read_seconds);
-        let mut found = Findings {
-            machine: Some(graph.machine().clone()),
-            replicas: graph.replica_dim(),
-            params: loaded.params,
-            int64_outputs: loaded.int64_outputs,
-            seconds: HostSeconds { load, build: start.elapsed().as_secs_f64() - load, replay: 0.0 },
-            ..Findings::default()
-        };
-        let result = match mode {
-            Mode::Run => simulator.run(graph),
-            Mode::Estimate => simulator.estimate(graph),
-            Mode::Check => Err(simulator.check(graph).into()),
-        };
-        match result {
-            Ok(report) => {
-                (found.timing, found.memory) = (Some(report.timing), Some(report.memory));
-                (found.outputs, found.diagnostics) = (Some(report.outputs), report.warnings);
-                found.profile = report.profile;
-                found.seconds.load += report.host_seconds.load;
-                found.seconds.build += report.host_seconds.build;
-                found.seconds.replay = report.host_seconds.replay;
-                loaded.fusions.blame_node(&mut found.diagnostics, || {
-                    let graph = file.build_unfused(&options, &self.onnx)?;
-                    Some(simulator.allow_oom(true).run(graph).ok()?.warnings)
-                });
-            }
-            Err(partial) => {
-                (found.timing, found.memory) = (partial.timing, partial.memory);
-                (found.diagnostics, found.profile) = (partial.diagnostics, partial.profile);
-                found.seconds.build = start.elapsed().as_secs_f64() - load;
-            }
-        }
-        found
-    }
+/// If one of the flags for models is given, the error for giving it to a graph file.
+fn flag_for_models(onnx: &OnnxArgs) -> Option<Diagnostic> {
+    let flags = [
+        (onnx.grad, "--grad", None),
+        (onnx.precision.is_some(), "--precision", None),
+        (onnx.partials.is_some(), "--partials", Some("give a step the key `partials`")),
+        (onnx.host_io, "--host-io", Some("add `stream_in` and `stream_out` steps")),
+        (
+            onnx.available_memory.is_some(),
+            "--available-memory",
+            Some("give a step the key `available_memory`"),
+        ),
+    ];
+    let of_pods = onnx.pods.given().into_iter().map(|(flag, _)| match flag {
+        "--replicas" => (true, flag, Some("set the key `replicas`")),
+        "--stages" | "--cut" => (true, flag, Some("give steps the key `scope`")),
+        _ => (true, flag, None),
+    });
+    let (_, flag, instead) = flags.into_iter().chain(of_pods).find(|&(is_given, ..)| is_given)?;
+    let mut error = diagnostic!(BadValue, "`{flag}` is for ONNX models, not for graph files");
+    error.help = instead.map(|instead| format!("in a graph file, {instead}"));
+    Some(error)
+}
+
+pub fn model_options(onnx: &OnnxArgs) -> OnnxOptions {
+    let options = OnnxOptions::new()
+        .precision(onnx.precision.unwrap_or(DType::F32))
+        .partials(onnx.partials.unwrap_or(DType::F32))
+        .host_io(onnx.host_io)
+        .available_memory(onnx.available_memory)
+        .grad(onnx.grad);
+    onnx.loss.iter().fold(onnx.pods.apply(options), |options, loss| options.loss(loss))
 }

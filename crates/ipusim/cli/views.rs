@@ -2,13 +2,12 @@
 
 use std::path::{Path, absolute};
 
-use ipusim::{Inspection, TileId};
+use ipusim::{Report, TileId};
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_file::{write_whole, write_whole_with};
-use ipusim_report::{page, trace};
+use ipusim_file::{final_target, write_whole};
+use same_file::is_same_file;
 
 use super::args::{Settings, ViewArgs};
-use super::session::{Findings, Session};
 
 /// Refuses to write one of `views` over another, over the command's `result`, or over a file that
 /// the command line names to be read.
@@ -18,7 +17,9 @@ pub fn check_apart<'a>(
     graph: &Path,
     settings: &Settings,
 ) -> Result<()> {
-    let is_same = |a: &Path, b: &Path| same_file::is_same_file(a, b).unwrap_or(false);
+    // This opens both, and opening a pipe would wait for its other end.
+    let is_same =
+        |a: &Path, b: &Path| a.is_file() && b.is_file() && is_same_file(a, b).unwrap_or(false);
     let mut read = vec![(graph, "the graph")];
     read.extend(settings.machine.iter().map(|name| (Path::new(name), "the machine")));
     read.extend(settings.input.iter().map(|input| (&*input.path, "an input")));
@@ -30,8 +31,8 @@ pub fn check_apart<'a>(
             return Err(diagnostic!(BadValue, "`{name}` is {what}, which would be lost"));
         }
         // These need not exist yet.
-        let place = absolute(view).ok();
-        if written.iter().any(|other| is_same(other, view) || absolute(other).ok() == place) {
+        let place = |path| absolute(final_target(path)).ok();
+        if written.iter().any(|other| is_same(other, view) || place(other) == place(view)) {
             return Err(diagnostic!(BadValue, "two flags would both write `{name}`"));
         }
         written.push(view);
@@ -44,34 +45,18 @@ impl ViewArgs {
         [&self.report, &self.trace].into_iter().flatten().map(|path| &**path)
     }
 
-    pub fn inspection(&self) -> Inspection {
-        match (&self.report, &self.trace) {
-            (Some(_), _) => Inspection::Everything,
-            (None, Some(_)) => Inspection::Course,
-            (None, None) => Inspection::Nothing,
-        }
-    }
-
-    /// Writes nothing if the cycles are not known, which an error has said already.
-    pub fn write(&self, title: &str, found: &Findings, session: &Session) -> Result<()> {
-        let Some((machine, timing)) = found.machine.as_ref().zip(found.timing.as_ref()) else {
-            return Ok(());
-        };
+    pub fn write(&self, title: &str, report: &Report) -> Result<()> {
         if let Some(path) = &self.trace {
-            let tiles =
-                self.tiles(machine.ipus() / found.replicas.unwrap_or(1) * machine.tiles_per_ipu())?;
-            write_whole_with(path, |file| trace(file, machine, timing, tiles.as_deref()))?;
+            // Every tile of a replica starts the run.
+            report.save_trace(path, self.tiles(report.timing.steps[0].tiles)?.as_deref())?;
         }
-        if let Some((path, profile)) = self.report.as_ref().zip(found.profile.as_ref())
-            && let Some(page) =
-                page::profile(title, &found.outcome(false, false), profile, session.codelets())
-        {
-            write_whole(path, page.as_bytes())?;
+        if let Some(path) = &self.report {
+            write_whole(path, report.page(title)?.as_bytes())?;
         }
         Ok(())
     }
 
-    /// The tiles that `--trace-tiles` names, in order, of `count`.
+    /// The tiles that `--trace-tiles` names, of `count`.
     fn tiles(&self, count: u32) -> Result<Option<Vec<TileId>>> {
         let mut tiles = Vec::new();
         for range in &self.trace_tiles {
@@ -85,8 +70,6 @@ impl ViewArgs {
             }
             tiles.extend(range.map(TileId));
         }
-        tiles.sort_unstable();
-        tiles.dedup();
         Ok((!tiles.is_empty()).then_some(tiles))
     }
 }

@@ -148,6 +148,10 @@ machine! {
     tiles_per_ipu: u32 = |given| given.count(1, 65_536),
     /// The memory of each tile.
     bytes_per_tile: Bytes = |given| given.whole(1, 1 << 40).map(Bytes),
+    /// The equal banks that it is made of. One of plain memory is a memory element.
+    memory_banks: u32 = |given| given.count(1, 1024),
+    /// How many of those are plain. The rest are interleaved in pairs, each of which is an element.
+    plain_memory_banks: u32 = |given| given.count(0, 1024),
     /// The worker threads that share a tile's pipeline in turn.
     workers: u32 = |given| given.count(1, 256),
     /// The tile clock.
@@ -162,22 +166,42 @@ machine! {
     exchange_word_bytes: Bytes = |given| given.power_of_two(8),
     /// Neighbouring tiles that share a bus. What all of them receive arrives at its full width.
     tiles_per_bus: u32 = |given| given.count(1, 64),
-    /// From the end of a sync until the first word arrives.
+    /// The tiles in each column of the chip, which are numbered outwards from the exchange.
+    tiles_per_column: u32 = |given| given.count(1, 65_536),
+    /// Neighbouring tiles of a column that are equally far from the exchange.
+    tiles_per_island: u32 = |given| given.count(1, 65_536),
+    /// From the end of a sync until the first word arrives, between the nearest tiles.
     exchange_latency_cycles: Cycles = |given| given.cycles(),
-    /// From the last tile's reaching a sync until the tiles of one chip leave it.
+    /// What a word takes more for each column that it crosses.
+    exchange_column_cycles: Cycles = |given| given.cycles(),
+    /// What a word takes more for each island between the exchange and its receiver.
+    exchange_island_cycles: Cycles = |given| given.cycles(),
+    /// From the last tile's reaching a sync until the tiles of one whole chip leave it.
     sync_cycles: Cycles = |given| given.cycles(),
+    /// The share of that which a sync takes if only tile 0 and its island take part.
+    near_sync_share: f64 = |given| given.up_to_one(),
     /// The cost of starting a run: the host picks the program and tells every tile.
     run_start_cycles: Cycles = |given| given.cycles(),
     /// A sync across chips.
     global_sync_cycles: Cycles = |given| given.cycles(),
-    /// What one chip can send to others, and receive at the same time.
+    /// What one chip can send to others, and receive at the same time. It is also what the links between two neighbours carry each way.
     link_bytes_per_second: f64 = |given| given.rate(),
-    /// The delay between neighbouring chips.
-    link_latency_seconds: f64 = |given| given.seconds(),
+    /// The time for a word to reach a neighbouring chip, its sync included.
+    link_latency_seconds: f64 = |given| given.up_to_one(),
     /// The delay for each further chip on the way.
-    link_hop_seconds: f64 = |given| given.seconds(),
-    /// The rate of streams between one chip and the host.
+    link_hop_seconds: f64 = |given| given.up_to_one(),
+    /// The further delay between chips 2k and 2k + 1, which share a card.
+    link_rung_seconds: f64 = |given| given.up_to_one(),
+    /// What a chip's links take for each message that it sends, or that it receives, besides the bytes.
+    link_message_seconds: f64 = |given| given.up_to_one(),
+    /// The chips in a rack. The ladder of a full one closes into a ring, and gateways join racks.
+    ipus_per_rack: u32 = |given| given.count(1, 1024),
+    /// What the gateway of four chips carries to the next rack.
+    gateway_bytes_per_second: f64 = |given| given.rate(),
+    /// The rate of streams from the host to one chip.
     host_bytes_per_second: f64 = |given| given.rate(),
+    /// How many times that rate a stream to the host has.
+    host_out_factor: f64 = |given| given.factor(),
     /// The fixed cost of a stream copy.
     host_latency_cycles: Cycles = |given| given.cycles(),
     /// A tile's matrix units, for f16 inputs and f16 partials.
@@ -186,6 +210,8 @@ machine! {
     amp_units_f16_f32: u32 = |given| given.matrix_units(),
     /// A tile's matrix units, for f32 inputs and f32 partials.
     amp_units_f32_f32: u32 = |given| given.matrix_units(),
+    /// A tile's matrix units, for 8-bit floats and f16 partials; or 0 if it cannot multiply them.
+    amp_units_f8_f16: u32 = |given| given.f8_units(),
     /// The width of the signed stride field of a load.
     stride_bits: u32 = |given| given.count(4, 32),
     /// What a finite result past f16's range becomes: `saturate` or `nan`.
@@ -194,7 +220,7 @@ machine! {
     stochastic_rounding: bool = |given| given.switch(),
     /// Worker cycles for a counted load or store of up to 64 bits.
     weight_memory: u32 = |given| given.weight(),
-    /// Worker cycles for a counted store of less than 32 bits.
+    /// Worker cycles for the merging in a counted store of less than 32 bits, besides its call.
     weight_narrow_store: u32 = |given| given.weight(),
     /// Worker cycles for a counted integer operation.
     weight_integer: u32 = |given| given.weight(),
@@ -206,7 +232,7 @@ machine! {
     weight_divide: u32 = |given| given.weight(),
     /// Worker cycles for a counted conversion between an integer and a float.
     weight_convert: u32 = |given| given.weight(),
-    /// Worker cycles for a counted square root, exponential, logarithm or tanh.
+    /// Worker cycles for a counted logarithm. A square root or tanh takes 5/6 of it, and an exponential half.
     weight_elementary: u32 = |given| given.weight(),
     /// Worker cycles for a counted integer division or remainder by a variable.
     weight_integer_divide: u32 = |given| given.weight(),
@@ -294,14 +320,26 @@ impl Given<'_> {
         }
     }
 
+    fn f8_units(&self) -> Result<u32> {
+        match self.value.number() {
+            Some(units @ (0.0 | 16.0)) => Ok(units as u32),
+            _ => self.expected("0 or 16"),
+        }
+    }
+
     fn rate(&self) -> Result<f64> {
         let rate = self.value.number().filter(|rate| (1.0..=1e18).contains(rate));
         rate.map_or_else(|| self.expected("a number from 1 to 1e18"), Ok)
     }
 
-    fn seconds(&self) -> Result<f64> {
-        let seconds = self.value.number().filter(|seconds| (0.0..=1.0).contains(seconds));
-        seconds.map_or_else(|| self.expected("a number from 0 to 1"), Ok)
+    fn factor(&self) -> Result<f64> {
+        let factor = self.value.number().filter(|factor| (1e-3..=1e3).contains(factor));
+        factor.map_or_else(|| self.expected("a number from 0.001 to 1000"), Ok)
+    }
+
+    fn up_to_one(&self) -> Result<f64> {
+        let number = self.value.number().filter(|number| (0.0..=1.0).contains(number));
+        number.map_or_else(|| self.expected("a number from 0 to 1"), Ok)
     }
 
     fn switch(&self) -> Result<bool> {

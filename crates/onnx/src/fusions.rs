@@ -1,6 +1,6 @@
 //! The names of fused steps, and which of a step's nodes overflowed.
 
-use ipusim_diagnostic::{Code, Diagnostic, Diagnostics};
+use ipusim_diagnostic::Diagnostics;
 
 /// The nodes of each step that has several.
 #[derive(Debug, Default)]
@@ -23,21 +23,14 @@ impl Fusions {
         run_unfused: impl FnOnce() -> Option<Diagnostics>,
     ) -> Option<()> {
         let (warning, nodes) = warnings.iter_mut().find_map(|warning| {
-            let nodes =
-                self.0.iter().find(|nodes| overflow_in(&nodes.join("+"), warning).is_some())?;
+            let nodes = self.0.iter().find(|nodes| warning.step == Some(nodes.join("+")))?;
             Some((warning, nodes))
         })?;
         let (step, unfused) = (nodes.join("+"), run_unfused()?);
         let node =
-            nodes.iter().find(|node| unfused.iter().any(|x| overflow_in(node, x).is_some()))?;
-        warning.message = format!("in `{node}`{}", overflow_in(&step, warning)?);
+            nodes.iter().find(|node| unfused.iter().any(|x| x.step.as_ref() == Some(node)))?;
+        warning.message = warning.message.replacen(&format!("`{step}`"), &format!("`{node}`"), 1);
         warning.notes.insert(0, format!("that node is fused into the step `{step}`"));
         Some(())
     }
-}
-
-/// The rest of a warning's message, if it says that `step` overflowed.
-fn overflow_in<'a>(step: &str, warning: &'a Diagnostic) -> Option<&'a str> {
-    let message = Some(&warning.message).filter(|_| warning.code == Code::Overflow)?;
-    message.strip_prefix("in `")?.strip_prefix(step)?.strip_prefix('`')
 }

@@ -3,7 +3,8 @@
 //! A [`Model`] is a parsed file whose weights are still on disk. [`Model::build`] makes a graph of
 //! it in three passes. `import` spells each ONNX node in the few primitives of `net`, where shapes
 //! are known and patterns are recognised. `net::gradient` appends the backward pass. `emit` drops
-//! what is dead, folds constants, fuses element-wise chains and calls the ops.
+//! what is dead, folds constants, fuses element-wise chains and calls the ops. A model that is
+//! spread over chips or micro-batches, or is trained, goes through `pipeline`, which emits it in pieces.
 //!
 //! Invariant: the host computes only what depends on no input, or what decides a shape. It knows
 //! nothing of tiles, cycles or results.
@@ -12,25 +13,30 @@ mod emit;
 mod fusions;
 mod import;
 mod inputs;
+mod loss;
 mod mapped;
 mod model;
 mod net;
 mod options;
 mod order;
+mod pipeline;
 pub mod proto;
 mod source;
 mod stored;
 mod types;
 
-use ipusim_diagnostic::{Diagnostics, Result, diagnostic, unknown_name};
+use ipusim_diagnostic::{Diagnostics, Knob, Result};
 use ipusim_graph::Graph;
+use ipusim_graph::internal::*;
 
 pub use fusions::Fusions;
 pub use model::Model;
-pub use options::Options;
+pub use options::{Optimiser, OptimiserState, Options, Survey};
 
+use import::Spelt;
 use inputs::Inputs;
-use net::{Net, Value};
+use loss::Loss;
+use net::Net;
 use types::Type;
 
 /// A graph that was built from a model.
@@ -41,57 +47,71 @@ pub struct Imported {
     pub graph: Graph,
     /// Each symbolic dimension and its size.
     pub dims: Vec<(String, u64)>,
-    /// The outputs that are int64 in the model, and i32 in the graph.
-    pub int64_outputs: Vec<String>,
+    /// The size of the batch, times any steps of training.
+    pub samples: u64,
     /// The host time that went to reading and folding values.
     pub read_seconds: f64,
     /// The steps that do the work of several nodes.
     pub fusions: Fusions,
+    /// What it has of 8-bit floats.
+    pub survey: Survey,
 }
 
 impl Model {
     /// Builds the model's graph.
     pub fn build(&self, options: &Options) -> Result<Imported, Diagnostics> {
-        import::check_ops(self)?;
+        options.check()?;
         let mut graph = Graph::new(options.machine.clone());
+        let ways = options.is_pipeline().then(|| options.spread.ways());
+        if let Err(ops) = import::check_ops(self) {
+            let attempt = Inputs::bind(self, options, &mut graph).ok().and_then(|inputs| {
+                import::import(self, &inputs, &Net::new(false, None), &options.whole()).err()
+            });
+            return Err(import::with_nodes(ops, attempt).into());
+        }
+        graph.set_fit(options.fit.clone());
         let inputs = Inputs::bind(self, options, &mut graph)?;
-        let net = Net::new(options.is_half()?);
-        let (mut outputs, variables) = import::import(self, &inputs, &net, options.grad)?;
-        if options.grad {
-            let gradients =
-                net.gradients(&losses(&outputs, options.loss.as_deref())?, &variables)?;
-            outputs.extend(gradients);
+        options.spread.check_batch(inputs.samples)?;
+        let net = Net::new(options.is_half()?, ways);
+        let mut spelt = import::import(self, &inputs, &net, options)?;
+        spelt.warning.take().into_iter().for_each(|warning| graph.warn(warning));
+        let wide = spelt.outputs.iter().filter(|output| output.value.ty == Type::I64);
+        let wide = Vec::from_iter(wide.map(|output| output.name.clone()));
+        let emit::Emitted { read_seconds, fusions, survey } = match ways {
+            Some(_) => pipeline::build(self, &net, spelt, options, &mut graph)?,
+            None => build_in_one_piece(&net, spelt, options, &mut graph)?,
+        };
+        let most_stages = graph.pipeline().map_or(self.graph.nodes.len(), |x| x.most_stages);
+        let mut remedies = options.remedies(inputs.samples, most_stages)?;
+        if options.training.state == OptimiserState::Tiles {
+            remedies.push(Knob::model("optimiser_state", "remote"));
         }
-        // Whatever the precision, an output keeps the model's type.
-        for (name, value) in outputs.iter_mut().filter(|(_, value)| value.ty == Type::F32) {
-            net.set_label(format!("cast({name})"));
-            *value = value.cast(Type::Single)?;
-        }
-        let emit::Emitted { read_seconds, fusions } =
-            emit::emit(&net, &outputs, options, &mut graph)?;
+        graph.note_remedies(remedies);
         inputs.warn_of_overflows(&mut graph);
-        let wide = outputs.into_iter().filter(|(_, value)| value.ty == Type::I64);
-        let int64_outputs = wide.map(|(name, _)| name).collect();
-        Ok(Imported { graph, dims: inputs.dims, int64_outputs, read_seconds, fusions })
+        wide.iter().for_each(|name| graph.mark_int64(name));
+        let (samples, dims) =
+            (inputs.samples.saturating_mul(options.training.steps()), inputs.dims);
+        Ok(Imported { graph, samples, dims, read_seconds, fusions, survey })
     }
 }
 
-/// The outputs whose sum is differentiated.
-fn losses<'n>(
-    outputs: &[(String, Value<'n>)],
-    named: Option<&str>,
-) -> Result<Vec<(String, Value<'n>)>> {
-    let mut losses = outputs.to_vec();
-    losses.retain(|(name, _)| named.is_none_or(|named| named == name));
-    if let Some(name) = named.filter(|_| losses.is_empty()) {
-        return Err(unknown_name("output", name, outputs.iter().map(|(name, _)| &**name)));
+fn build_in_one_piece<'n>(
+    net: &'n Net<'n>,
+    spelt: Spelt<'n>,
+    options: &Options,
+    graph: &mut Graph,
+) -> Result<emit::Emitted> {
+    let mut outputs = spelt.outputs.clone();
+    if options.has_grad() {
+        let backward = Loss::new(&spelt.outputs, options)?.backward(net, 1.0, |_| 0)?;
+        outputs.extend(loss::gradient_outputs(&spelt.variables, &backward)?);
     }
-    losses.retain(|(_, value)| value.ty.is_float());
-    match (named, losses.is_empty()) {
-        (Some(name), true) => Err(diagnostic!(BadType, "the loss `{name}` is not of floats")),
-        (None, true) => Err(diagnostic!(BadType, "no output is of floats, so none has a gradient")),
-        _ => Ok(losses),
+    // Whatever the precision, an output keeps the model's type.
+    for output in outputs.iter_mut().filter(|x| x.value.ty == Type::F32 && !options.host_casts()) {
+        net.set_label(format!("cast({})", output.name));
+        output.value = output.value.cast(Type::Single)?;
     }
+    emit::emit(net, &outputs, options, graph)
 }
 
 /// Up to a few names, as in "`a`, `b` and 3 more".

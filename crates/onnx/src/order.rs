@@ -1,4 +1,4 @@
-//! Puts a model's nodes in an order in which they can run.
+//! Puts a model's nodes in an order in which they can run, and drops those that need not.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -6,12 +6,24 @@ use std::collections::BinaryHeap;
 use ipusim_diagnostic::{Diagnostic, Result, diagnostic, nearest};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::inputs::is_supported;
 use crate::listed;
-use crate::model::{Model, Node};
+use crate::model::{Body, Node};
+
+/// Sorts the nodes, drops the dead ones, and if the body `is_inner` lists its captures.
+pub fn arrange(body: &mut Body, is_inner: bool) -> Result<()> {
+    sort(body, is_inner)?;
+    drop_dead(body);
+    let made = body.nodes.iter().flat_map(|node| &node.outputs);
+    let given = body.inputs.iter().map(|x| &x.name).chain(body.weights.iter().map(|x| &x.0));
+    let mut seen = FxHashSet::from_iter(made.chain(given));
+    body.captures = body.reads().filter(|&name| seen.insert(name)).cloned().collect();
+    Ok(())
+}
 
 /// Keeps the file's order wherever that works. Every value must be made once, and none from itself.
-pub fn sorted(model: &mut Model) -> Result<()> {
-    let sources = sources(model)?;
+fn sort(body: &mut Body, is_inner: bool) -> Result<()> {
+    let sources = sources(body, is_inner)?;
     let mut readers = vec![Vec::new(); sources.len()];
     for (reader, sources) in sources.iter().enumerate() {
         sources.iter().for_each(|&source| readers[source].push(reader));
@@ -27,21 +39,40 @@ pub fn sorted(model: &mut Model) -> Result<()> {
         }
     }
     if order.len() < sources.len() {
-        return Err(cycle(&model.nodes, &sources, &waiting));
+        return Err(cycle(&body.nodes, &sources, &waiting));
     }
-    let mut nodes = Vec::from_iter(model.nodes.drain(..).map(Some));
-    model.nodes.extend(order.into_iter().filter_map(|node| nodes[node].take()));
+    let mut nodes = Vec::from_iter(body.nodes.drain(..).map(Some));
+    body.nodes.extend(order.into_iter().filter_map(|node| nodes[node].take()));
     Ok(())
 }
 
+/// Drops the nodes, which are in order, that no output needs.
+fn drop_dead(body: &mut Body) {
+    let mut needed = FxHashSet::from_iter(body.outputs.iter().map(|output| output.name.clone()));
+    body.nodes.reverse();
+    body.nodes.retain(|node| {
+        let is_live = node.outputs.iter().any(|name| needed.contains(name));
+        needed.extend(node.reads().filter(|_| is_live).cloned());
+        is_live
+    });
+    body.nodes.reverse();
+}
+
+/// Takes out the inputs that nothing reads and that the device could not hold, and names them.
+pub fn drop_idle_inputs(body: &mut Body) -> Vec<String> {
+    let needed = FxHashSet::from_iter(body.reads().cloned());
+    let idle = body.inputs.extract_if(.., |x| !needed.contains(&x.name) && !is_supported(x));
+    idle.map(|input| input.name).collect()
+}
+
 /// For each node, the nodes that make its inputs.
-fn sources(model: &Model) -> Result<Vec<Vec<usize>>> {
-    let inputs = model.inputs.iter().map(|input| &input.name);
-    let weights = model.weights.iter().map(|(name, _)| name);
+fn sources(body: &Body, is_inner: bool) -> Result<Vec<Vec<usize>>> {
+    let inputs = body.inputs.iter().map(|input| &input.name);
+    let weights = body.weights.iter().map(|(name, _)| name);
     check_distinct("input", inputs.clone())?;
     check_distinct("initializer", weights.clone())?;
     let mut makers = FxHashMap::from_iter(inputs.chain(weights).map(|name| (&**name, None)));
-    for (index, node) in model.nodes.iter().enumerate() {
+    for (index, node) in body.nodes.iter().enumerate() {
         for name in node.outputs.iter().filter(|name| !name.is_empty()) {
             if makers.insert(name, Some(index)).is_some() {
                 let error = diagnostic!(BadValue, "its output `{name}` is defined more than once");
@@ -50,7 +81,7 @@ fn sources(model: &Model) -> Result<Vec<Vec<usize>>> {
         }
     }
     let find = |name: &str, role: &str| {
-        makers.get(name).copied().ok_or_else(|| {
+        makers.get(name).copied().or(is_inner.then_some(None)).ok_or_else(|| {
             let hint = nearest(name, makers.keys().copied());
             let mut error = diagnostic!(
                 UnknownName,
@@ -60,13 +91,12 @@ fn sources(model: &Model) -> Result<Vec<Vec<usize>>> {
             error
         })
     };
-    let sources = model.nodes.iter().map(|node| {
-        let names = node.inputs.iter().filter(|name| !name.is_empty());
-        let found = names.filter_map(|name| find(name, "its input").transpose());
+    let sources = body.nodes.iter().map(|node| {
+        let found = node.reads().filter_map(|name| find(name, "its input").transpose());
         found.collect::<Result<_>>().map_err(|error| node.blame(error))
     });
     let sources = sources.collect::<Result<_>>()?;
-    model.outputs.iter().try_for_each(|output| find(&output.name, "the output").map(drop))?;
+    body.outputs.iter().try_for_each(|output| find(&output.name, "the output").map(drop))?;
     Ok(sources)
 }
 

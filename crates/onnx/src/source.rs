@@ -12,7 +12,7 @@ use crate::stored::Stored;
 use crate::types::{Type, Word};
 
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct HostValues {
     values: Values,
     /// Found when the values are read, through any clone.
     overflow: Rc<OnceCell<Overflow>>,
@@ -26,7 +26,7 @@ pub enum Values {
     File(Rc<RefCell<TensorFile>>, usize),
 }
 
-impl Source {
+impl HostValues {
     pub fn new(values: Values) -> Self {
         Self { values, overflow: Rc::default() }
     }

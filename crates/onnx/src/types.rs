@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_vertex::{DType, Element, f16};
+use ipusim_vertex::{DType, Element, f8_143, f8_152, f16};
 
 /// ONNX's element types, in the order of their codes from 1.
 const NAMES: &str = "float uint8 int8 uint16 int16 int32 int64 string bool float16 double uint32 \
@@ -27,6 +27,10 @@ pub enum Type {
 pub struct Word(pub i64);
 
 impl Word {
+    /// A constant that is past its type's range, which is an error only where it is used. As an
+    /// integer it is too large for the device, and as a float it is a NaN that no arithmetic makes.
+    pub const SPOILT: Self = Self(0x7ff4_5f01_17ed_0001);
+
     pub fn of_float(value: f64) -> Self {
         Self(value.to_bits() as i64)
     }
@@ -56,6 +60,8 @@ impl Type {
             10 => Self::F16,
             11 => Self::F64,
             12 => Self::U32,
+            18 => Self::Own(DType::F8_143),
+            20 => Self::Own(DType::F8_152),
             ..=0 => return Err(diagnostic!(BadType, "the element type is undefined")),
             _ => {
                 let name = NAMES.split(' ').nth(code as usize - 1);
@@ -66,7 +72,17 @@ impl Type {
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16 | Self::Single | Self::F64)
+        matches!(self, Self::F32 | Self::F16 | Self::Single | Self::F64) || self.is_f8()
+    }
+
+    /// Whether an input or a weight of it can be differentiated.
+    pub fn has_gradient(self) -> bool {
+        matches!(self, Self::F32 | Self::F16 | Self::Single)
+    }
+
+    /// The device stores, moves and casts these, but does no arithmetic on them.
+    pub fn is_f8(self) -> bool {
+        matches!(self, Self::Own(dtype) if dtype.is_f8())
     }
 
     /// Bytes in one element of a file.
@@ -96,6 +112,8 @@ impl Type {
             Self::F64 => Word::of_float(value),
             Self::F32 | Self::Single => Word::of_float(f64::from(value as f32)),
             Self::F16 => Word::of_float(<f16 as Element>::from_f64(value).to_f64()),
+            Self::Own(DType::F8_143) => Word::of_float(f8_143::from_f64(value).into()),
+            Self::Own(DType::F8_152) => Word::of_float(f8_152::from_f64(value).into()),
             Self::BOOL => Word((value != 0.0).into()),
             Self::I64 => Word(value as i64),
             Self::Own(dtype) => Word(value.clamp(dtype.limits().0, dtype.limits().1) as i64),

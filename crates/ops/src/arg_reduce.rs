@@ -2,9 +2,11 @@
 
 use ipusim_codelets::reduce::Operation;
 use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{Graph, Init, Tensor};
 use ipusim_vertex::DType;
 
+use crate::layouts::{Pass, settle_for};
 use crate::params::params;
 use crate::rows::{Rows, step};
 use crate::{Op, Out};
@@ -31,7 +33,7 @@ macro_rules! arg_op {
             const NAME: &str = $word;
             type Output = Tensor;
 
-            fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+            fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
                 find(graph, &self.input, self.dim, Operation::$operation, self.last, &self.out)
             }
         }
@@ -64,7 +66,18 @@ fn find(
     if len > i32::MAX as u64 {
         return Err(diagnostic!(Limit, "an index along {len} entries may not fit i32").in_key("in"));
     }
-    let extremes = rows.extremes(graph, input, extreme)?;
+    let (dtype, [all, each]) = (input.dtype(), rows.dims());
+    let (pick, loser) = if last { (Operation::Max, -1) } else { (Operation::Min, len as i64) };
+    let or_nan = if dtype.is_float() { " || _1 != _1" } else { "" };
+    let expr = format!("select(_1 == _2{or_nan}, _3, {loser})");
+    if extreme.types().contains(&dtype) {
+        let along = each.iter().map(|moves| !moves).collect();
+        let matching = Pass::map(&expr, [(dtype, &all), (dtype, &each), (DType::I32, &along)]);
+        let searching = Pass::Reduce(extreme, dtype, each.clone());
+        settle_for(graph, input, &[searching, matching, Pass::Reduce(pick, DType::I32, each)]);
+    }
+    graph.settle(input);
+    let extremes = rows.reduce(graph, extreme.name(), input, (extreme, dtype))?;
 
     let mut shape = vec![1; input.rank() - rows.dim];
     shape[0] = len;
@@ -72,9 +85,6 @@ fn find(
     graph.init(&indices, Init::Iota)?;
     graph.make_constant(&indices)?;
 
-    let (pick, loser) = if last { (Operation::Max, -1) } else { (Operation::Min, len as i64) };
-    let or_nan = if input.dtype().is_float() { " || _1 != _1" } else { "" };
-    let expr = format!("select(_1 == _2{or_nan}, _3, {loser})");
     let candidates = step(graph, "match", [input, &extremes, &indices], &expr, Out::NEW)?;
     let reduce = rows.reduction(&candidates, pick).dtype(DType::I32).out(out.clone());
     graph.named("index", |graph| reduce.build(graph))

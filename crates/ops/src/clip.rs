@@ -46,7 +46,7 @@ impl Op for Clip {
     const NAME: &str = "clip";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let [min, max] = bounds(self.input.dtype(), self.min, self.max)?;
         let expr = format!("clamp(_1, {min:?}, {max:?})");
         Map::new([self.input.clone()], expr).out(self.out.clone()).build(graph)
@@ -57,7 +57,7 @@ impl Op for ClipGrad {
     const NAME: &str = "clip_grad";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let [dtype, of_y] = self.inputs.each_ref().map(Tensor::dtype);
         if dtype != of_y {
             return Err(diagnostic!(BadType, "dy is {dtype}, but y is {of_y}").in_key("in"));

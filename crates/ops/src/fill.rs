@@ -2,8 +2,9 @@
 
 use ipusim_codelets::fill;
 use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{CodeletRef, ComputeSet, Graph, Tensor};
-use ipusim_vertex::{DType, Element, with_element};
+use ipusim_vertex::{DType, Element, with_any_element};
 
 use crate::params::params;
 use crate::spread::{Spread, among_workers, execute_over};
@@ -27,33 +28,25 @@ params! {
 
 impl Op for Fill {
     const NAME: &str = "fill";
+    const TAKES_F8: bool = true;
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let dtype = self.out.dtype(self.dtype).unwrap_or(DType::F32);
-        let Some(shape) = self.shape.as_deref().or(self.out.existing().map(Tensor::shape)) else {
-            return Err(diagnostic!(
-                UnknownName,
-                "there is no tensor `{}` to fill",
-                self.out.name(graph)
-            )
-            .with_help("declare it under `[tensors]`, or give this step a `shape`")
-            .in_key("out"));
-        };
         if !dtype.accepts(self.value) {
             return Err(
                 diagnostic!(BadValue, "{} is not a value of {dtype}", self.value).in_key("value")
             );
         }
-        if dtype.is_overflowed_by(self.value) {
+        let scale = self.out.existing().map_or(0, Tensor::scale);
+        if dtype.is_overflowed_by(self.value / 2f64.powi(scale.into())) {
             let value = self.value;
+            let result = if dtype.is_f8() { "NaN" } else { "infinite" };
             let warning =
-                diagnostic!(Overflow, "{value:?} is past {dtype}'s range and becomes infinite");
+                diagnostic!(Overflow, "{value:?} is past {dtype}'s range and becomes {result}");
             graph.warn(warning.in_key("value"));
         }
-        let linear = |graph: &mut Graph| graph.linear_layout(dtype, shape.iter().product());
-        let out =
-            self.out.place(graph, dtype, shape, linear).map_err(|error| error.in_key("out"))?;
+        let out = self.out.place_linearly(graph, dtype, self.shape.as_deref())?;
         let value = self.value;
         execute_over(graph, &out, move |graph, set, out| {
             add_fill_vertices(graph, set, out, value)
@@ -69,9 +62,11 @@ pub(crate) fn add_fill_vertices(
     out: &Tensor,
     value: f64,
 ) -> Result<()> {
+    let own = value / 2f64.powi(out.scale().into());
+    let word = with_any_element!(out.dtype(), T => T::from_f64(own).to_word());
+    let out = &out.unformatted();
     let dtype = out.dtype();
-    let word = with_element!(dtype, T => T::from_f64(value).to_word());
-    let codelets = [false, true].map(|list| CodeletRef::new(fill::Fill { dtype, list }));
+    let codelets = [false, true].map(|list| CodeletRef::shared(fill::codelet(dtype, list)));
     let spread = Spread::over(graph, out);
     let operand = spread.operand(graph, out);
     for stretches in spread.tiles() {

@@ -1,23 +1,71 @@
-//! `gather`, `scatter_add`, `dynamic_slice` and `dynamic_update`.
+//! `gather`, `scatter`, `scatter_add`, `dynamic_slice` and `dynamic_update`.
 //!
-//! Each sees its tensors as matrices, with the indexed dimension as the rows. The table is cut into
-//! a [`Grid`](grid::Grid) of parts over the tiles, and every part is sent every index that could
-//! concern it, so the cycles never depend on the indices.
+//! Each sees its tensors as matrices, with the indexed dimension as the rows. A [`plan`] cuts the
+//! picks, the rows and the columns into a [`grid`] of tiles. Every tile is sent every index that
+//! could concern it, so the cycles never depend on the indices.
 
+mod estimate;
 mod grid;
+mod plan;
 mod read;
 mod write;
 
-use ipusim_codelets::index::{Picks, Scatter, Spec};
+use std::ops::Range;
+
+use ipusim_codelets::index::scatter::{self, Combine};
+use ipusim_codelets::index::{Picks, Spec};
 use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, Edge, Graph, Tensor, VertexBuilder};
 use ipusim_vertex::DType;
 
-use crate::operands::dimension;
-use crate::params::params;
-use crate::{Op, Out, Scale};
+use crate::op::build_once;
+use crate::operands::{dimension, memory_share};
+use crate::params::{choice_param, params};
+use crate::{AVAILABLE_MEMORY, Op, Out, Scale};
 
-params! {
+/// What the plan of a `gather` or a `scatter_add` is chosen for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Minimise {
+    /// The cycles of this one step, as in PopLibs 3.1.
+    Cycles,
+    /// The memory of looking up and of updating, which then share one plan, as in PopLibs 2.0.
+    Memory,
+}
+
+choice_param!(Minimise { "cycles" => Cycles, "memory" => Memory });
+
+choice_param!(Combine { "replace" => Replace, "mul" => Mul, "min" => Min, "max" => Max });
+
+macro_rules! planned_params {
+    ($(#[doc = $doc:literal])+ pub struct $name:ident { $($needed:tt)* } optional { $($own:tt)* }) => {
+        params! {
+            $(#[doc = $doc])+
+            pub struct $name { $($needed)* }
+            optional {
+                $($own)*
+                /// The share of a tile's memory that the plan's temporaries should fit in; 0.6 by
+                /// default. It is doubled until some plan fits.
+                available_memory: f64 = AVAILABLE_MEMORY,
+                /// What the plan is chosen for. By default it is `memory` for a table that a graph
+                /// file both gathers from and adds to, and else `cycles`.
+                minimise: Option<Minimise> = None,
+                /// Whether it is charged as if all the indices named one row, and not as if they
+                /// were spread evenly. By default it is so where `memory` is minimised.
+                worst_case: Option<bool> = None,
+            }
+        }
+
+        impl $name {
+            fn steering(&self, graph: &Graph) -> Result<Steering> {
+                Steering::new(graph, self.available_memory, self.minimise, self.worst_case)
+            }
+        }
+    };
+}
+
+planned_params! {
     /// NumPy's `take`: the entries of a table, along one dimension, that the indices name.
     pub struct Gather {
         /// The table, and integer indices of any shape. A negative one counts from the end.
@@ -31,7 +79,7 @@ params! {
     }
 }
 
-params! {
+planned_params! {
     /// The reverse of `gather`: adds scaled updates to a table. Repeated indices all count.
     pub struct ScatterAdd {
         /// The updates, shaped as `gather` would give them, and the integer indices.
@@ -44,6 +92,22 @@ params! {
         dim: i64 = 0,
         /// Multiplies the updates; 1 by default.
         scale: Option<Scale> = None,
+    }
+}
+
+planned_params! {
+    /// The reverse of `gather`: writes updates into a table, in the order of their indices.
+    pub struct Scatter {
+        /// The updates, shaped as `gather` would give them, and the integer indices.
+        inputs as "in": [Tensor; 2],
+        /// The table, which must exist.
+        out: Out,
+    }
+    optional {
+        /// The dimension that is indexed; 0 by default.
+        dim: i64 = 0,
+        /// What becomes of an element and its update; `replace` by default.
+        operation: Combine = Combine::Replace,
     }
 }
 
@@ -81,9 +145,15 @@ impl Op for Gather {
     const NAME: &str = "gather";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let [table, indices] = &self.inputs;
-        read::build(graph, Lookup::new(table, self.dim, indices, None)?, &self.out)
+        let lookup = Lookup::new(table, self.dim, indices, None, self.steering(graph)?)?;
+        read::build(graph, lookup, &self.out)
+    }
+
+    fn build_once(&self, graph: &mut Graph) -> Result<Tensor> {
+        let minimise = self.minimise.or(if_trained(graph, &self.inputs[0]));
+        build_once(&self.clone().minimise(minimise), graph)
     }
 }
 
@@ -91,9 +161,10 @@ impl Op for DynamicSlice {
     const NAME: &str = "dynamic_slice";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let [table, offset] = &self.inputs;
-        let lookup = Lookup::new(table, self.dim, offset, Some(self.size))?;
+        let lookup =
+            Lookup::new(table, self.dim, offset, Some(self.size), Steering::usual(graph)?)?;
         if self.size > lookup.rows {
             let (size, rows) = (self.size, lookup.rows);
             return Err(diagnostic!(
@@ -110,20 +181,33 @@ impl Op for ScatterAdd {
     const NAME: &str = "scatter_add";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let ([updates, indices], table) = (&self.inputs, existing(graph, &self.out)?);
         self.scale.iter().try_for_each(Scale::check)?;
-        if !Scatter::SUMMED.contains(&table.dtype()) {
+        if !scatter::SUMMED.contains(&table.dtype()) {
             let dtype = table.dtype();
             return Err(diagnostic!(BadType, "`scatter_add` adds f32, f16 or i32, not {dtype}")
                 .in_key("out"));
         }
-        write::build(
-            graph,
-            Lookup::new(table, self.dim, indices, None)?,
-            updates,
-            self.scale.as_ref(),
-        )?;
+        let lookup = Lookup::new(table, self.dim, indices, None, self.steering(graph)?)?;
+        write::build(graph, lookup, updates, self.scale.as_ref())?;
+        Ok(table.clone())
+    }
+
+    fn build_once(&self, graph: &mut Graph) -> Result<Tensor> {
+        let minimise = self.minimise.or_else(|| if_trained(graph, self.out.existing()?));
+        build_once(&self.clone().minimise(minimise), graph)
+    }
+}
+
+impl Op for Scatter {
+    const NAME: &str = "scatter";
+    type Output = Tensor;
+
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
+        let ([updates, indices], table) = (&self.inputs, existing(graph, &self.out)?);
+        let lookup = Lookup::new(table, self.dim, indices, None, self.steering(graph)?)?;
+        write::build(graph, Lookup { combine: Some(self.operation), ..lookup }, updates, None)?;
         Ok(table.clone())
     }
 }
@@ -132,7 +216,7 @@ impl Op for DynamicUpdate {
     const NAME: &str = "dynamic_update";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let ([slice, offset], table) = (&self.inputs, existing(graph, &self.out)?);
         let dim = dimension(table, self.dim)?;
         let Some(&size) = slice.shape().get(dim).filter(|&&size| size <= table.shape()[dim]) else {
@@ -140,7 +224,8 @@ impl Op for DynamicUpdate {
                 .in_key(0)
                 .in_key("in"));
         };
-        write::build(graph, Lookup::new(table, self.dim, offset, Some(size))?, slice, None)?;
+        let lookup = Lookup::new(table, self.dim, offset, Some(size), Steering::usual(graph)?)?;
+        write::build(graph, lookup, slice, None)?;
         Ok(table.clone())
     }
 }
@@ -153,9 +238,46 @@ fn existing<'a>(graph: &Graph, out: &'a Out) -> Result<&'a Tensor> {
     })
 }
 
+/// A table that is both looked up and added to is an embedding in training. It stays on the tiles
+/// throughout, so one plan must suit both steps.
+fn if_trained(graph: &Graph, table: &Tensor) -> Option<Minimise> {
+    let table = table.view().whole_tensor()?;
+    let uses = [(Gather::NAME, "in"), (ScatterAdd::NAME, "out")];
+    uses.iter().all(|&(op, key)| graph.is_foretold(table, op, key)).then_some(Minimise::Memory)
+}
+
+/// The values of the keys that steer the planner.
+#[derive(Clone, Copy)]
+struct Steering {
+    /// The bytes of a tile that temporaries should fit in.
+    memory: u64,
+    minimise: Minimise,
+    worst_case: bool,
+}
+
+impl Steering {
+    fn new(
+        graph: &Graph,
+        available_memory: f64,
+        minimise: Option<Minimise>,
+        worst_case: Option<bool>,
+    ) -> Result<Self> {
+        let minimise = minimise.unwrap_or(Minimise::Cycles);
+        let worst_case = worst_case.unwrap_or(minimise == Minimise::Memory);
+        Ok(Self { memory: memory_share(graph, available_memory)?, minimise, worst_case })
+    }
+
+    fn usual(graph: &Graph) -> Result<Self> {
+        Self::new(graph, AVAILABLE_MEMORY, None, None)
+    }
+}
+
 /// Which rows of which table a step reads or writes.
 struct Lookup {
     spec: Spec,
+    steering: Steering,
+    /// How listed rows are written, unless they are added.
+    combine: Option<Combine>,
     /// As a matrix.
     table: Tensor,
     /// Flattened.
@@ -171,7 +293,13 @@ struct Lookup {
 
 impl Lookup {
     /// With the `size` of a slice, `indices` is its offset.
-    fn new(table: &Tensor, dim: i64, indices: &Tensor, size: Option<u64>) -> Result<Self> {
+    fn new(
+        table: &Tensor,
+        dim: i64,
+        indices: &Tensor,
+        size: Option<u64>,
+        steering: Steering,
+    ) -> Result<Self> {
         let (dim, index) = (dimension(table, dim)?, indices.dtype());
         if index.is_float() || index == DType::Bool {
             return Err(diagnostic!(BadType, "indices are integers, not {index}")
@@ -203,6 +331,8 @@ impl Lookup {
         let table = as_matrix(table, before, rows, width)?;
         Ok(Self {
             spec,
+            steering,
+            combine: None,
             table,
             indices: indices.flatten()?,
             rows,
@@ -229,7 +359,7 @@ impl Lookup {
     }
 
     /// What the vertices for some of the picks read their rows from.
-    fn index_edge(&self, set: &mut ComputeSet, picks: &std::ops::Range<u64>) -> Result<Edge> {
+    fn index_edge(&self, set: &mut ComputeSet, picks: &Range<u64>) -> Result<Edge> {
         Ok(match self.spec.picks {
             Picks::Listed => set.edge(&self.indices.slice(0, picks.clone())?),
             Picks::Slice => set.edge(&self.indices),
@@ -240,11 +370,11 @@ impl Lookup {
     fn with_state<'a>(
         &self,
         vertex: VertexBuilder<'a>,
-        block: &grid::Block,
+        block: &grid::Rectangle,
         part: u64,
     ) -> VertexBuilder<'a> {
         use ipusim_codelets::index::{FOLLOWING, PART, ROWS, SKIPPED, WIDTH};
-        let vertex = vertex.state(WIDTH, (block.columns.end - block.columns.start) as u32);
+        let vertex = vertex.state(WIDTH, block.strip.len as u32);
         let vertex = vertex.state(ROWS, self.rows as u32).state(PART, part as u32);
         match self.spec.picks {
             Picks::Listed => vertex,

@@ -11,8 +11,10 @@ use ipusim_graph::{Graph, Tensor};
 use ipusim_vertex::DType;
 
 use crate::elementwise::{lay_out, without_repeats};
+use crate::layouts::{Pass, moving};
 use crate::operands::unaliased;
 use crate::params::params;
+use crate::regroup::regrouped_for;
 use crate::spread::execute_over;
 use crate::{Op, Out};
 
@@ -37,7 +39,7 @@ impl Op for Map {
     const NAME: &str = "map";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let types: Vec<DType> = self.inputs.iter().map(Tensor::dtype).collect();
         let expression = Expression::compile(&self.expr, &types, self.out.dtype(None))
             .map_err(|error| error.in_key("expr"))?;
@@ -46,7 +48,10 @@ impl Op for Map {
             _ => broadcast_shape(&self.inputs).map_err(|error| error.in_key("in"))?,
         };
         let inputs = self.inputs.iter().map(without_repeats).collect::<Result<Vec<_>>>()?;
-        let out = lay_out(graph, &inputs, &self.out, expression.dtype(), &shape)?;
+        let expression = Arc::new(expression);
+        let dims = inputs.iter().map(|input| moving(input.shape(), &shape));
+        let passes = [Pass::Map(expression.clone(), dims.collect())];
+        let out = lay_out(graph, &inputs, &self.out, (expression.dtype(), &shape), &passes)?;
         if out.is_empty() {
             return Ok(out);
         }
@@ -54,14 +59,30 @@ impl Op for Map {
         let (mut operands, mut in_place) = (Vec::new(), false);
         for (index, mut input) in inputs.into_iter().enumerate() {
             if expression.uses(index) {
+                input = regrouped_for(graph, &input, &out)?;
                 input = unaliased(graph, &input, &out)?;
                 in_place |= input.overlaps(&out);
             }
             operands.push(input.broadcast_to(&shape)?);
         }
-        let expression = Arc::new(expression);
         execute_over(graph, &out, move |graph, set, out| {
             vertices::add(graph, set, expression.clone(), &operands, out, in_place)
+        })?;
+        Ok(out)
+    }
+}
+
+impl Map {
+    /// As [`Op::build`], for one whole tensor that is unmapped and a new `out`. Both are left for
+    /// the op that reads the result to lay out.
+    #[doc(hidden)]
+    pub fn build_unmapped(&self, graph: &mut Graph) -> Result<Tensor> {
+        let (input, inputs) = (&self.inputs[0], self.inputs.clone());
+        let expression = Arc::new(Expression::compile(&self.expr, &[input.dtype()], None)?);
+        let out = graph.tensor(self.out.name(graph), expression.dtype(), input.shape())?;
+        graph.map(input, ipusim_graph::Map::Like(out.clone()))?;
+        execute_over(graph, &out, move |graph, set, out| {
+            vertices::add(graph, set, expression.clone(), &inputs, out, false)
         })?;
         Ok(out)
     }

@@ -6,11 +6,13 @@ mod layers;
 mod statistics;
 
 use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{Graph, Tensor};
 use ipusim_vertex::DType;
 
+use crate::layouts::{Dims, Pass};
 use crate::operands::reshaped;
-use crate::{AllReduce, Op, Out, Reduce, Scale};
+use crate::{AllReduce, Op, Operation, Out, Reduce, Scale};
 pub use apply::{NormGradients, NormWhiten, Normalise};
 pub use gradients::{NormParamGradients, NormStatisticsGradients};
 pub use layers::{BatchNorm, BatchNormGrad, GroupNorm, GroupNormGrad, LayerNorm, LayerNormGrad};
@@ -41,6 +43,11 @@ impl<'a> Activations<'a> {
 
     fn channels(self) -> u64 {
         self.0.shape()[1]
+    }
+
+    /// The passes that do `work` with a value for each channel.
+    fn passes(self, work: Work) -> Vec<Pass> {
+        work.passes(self.0.dtype(), &(0..self.0.rank()).map(|dim| dim == 1).collect())
     }
 
     /// Input `place` of the step, which has a value for each channel, in a shape that broadcasts.
@@ -89,6 +96,27 @@ impl<'a> Activations<'a> {
             return Ok((group, size * self.0.shape()[2..].iter().product::<u64>()));
         };
         Err(error.in_key("norm_size"))
+    }
+}
+
+/// How many passes of each kind an op makes over the activations.
+#[derive(Clone, Copy, Default)]
+struct Work {
+    /// Reductions to a vector.
+    sums: usize,
+    /// Element-wise steps with such a vector.
+    broadcasts: usize,
+    /// Element-wise steps with whole tensors only.
+    plain: usize,
+}
+
+impl Work {
+    /// The passes, for vectors that move along `dims`.
+    fn passes(self, dtype: DType, dims: &Dims) -> Vec<Pass> {
+        let all = dims.iter().map(|_| true).collect();
+        let product = |other| Pass::map("_1 * _2", [(dtype, &all), (dtype, other)]);
+        let sums = vec![Pass::Reduce(Operation::Add, dtype, dims.clone()); self.sums];
+        [sums, vec![product(dims); self.broadcasts], vec![product(&all); self.plain]].concat()
     }
 }
 

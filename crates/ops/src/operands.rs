@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, Edge, Graph, Init, Tensor};
 use ipusim_region::Layout;
 use ipusim_vertex::DType;
@@ -67,6 +68,23 @@ impl Out {
             graph.offer_layout(&out, &layout);
         }
         Ok(out)
+    }
+
+    /// As [`Out::place`], for an op with no operand to follow. A new tensor needs a `shape`.
+    pub(crate) fn place_linearly(
+        &self,
+        graph: &mut Graph,
+        dtype: DType,
+        shape: Option<&[u64]>,
+    ) -> Result<Tensor> {
+        let Some(shape) = shape.or(self.existing().map(Tensor::shape)) else {
+            let error =
+                diagnostic!(UnknownName, "there is no tensor `{}` to fill", self.name(graph));
+            let help = "declare it under `[tensors]`, or give this step a `shape`";
+            return Err(error.with_help(help).in_key("out"));
+        };
+        let linear = |graph: &mut Graph| graph.linear_layout(dtype, shape.iter().product());
+        self.place(graph, dtype, shape, linear).map_err(|error| error.in_key("out"))
     }
 }
 
@@ -175,6 +193,29 @@ pub(crate) fn apart_from(graph: &mut Graph, input: &Tensor, out: &Tensor) -> Res
     copy_aside(graph, input, input)
 }
 
+/// Refuses results of one op that share an element, since only one of them could be right.
+pub(crate) fn check_apart<'a>(
+    graph: &Graph,
+    outs: impl IntoIterator<Item = &'a Out>,
+) -> Result<()> {
+    let existing = Vec::from_iter(outs.into_iter().filter_map(Out::existing));
+    for &dtype in DType::ALL.iter() {
+        let alike = existing.iter().filter(|out| out.dtype() == dtype).map(|out| out.flatten());
+        let alike = alike.collect::<Result<Vec<_>>>()?;
+        if alike.len() > 1
+            && let Some((id, _)) = Tensor::concat(&alike, 0)?.repeated_element()
+        {
+            let name = &graph.def(id).name;
+            return Err(diagnostic!(
+                WriteConflict,
+                "two results would share an element of `{name}`"
+            )
+            .with_help("give each result elements of its own"));
+        }
+    }
+    Ok(())
+}
+
 /// A copy of `input`, laid out as `like`.
 pub(crate) fn copy_aside(graph: &mut Graph, input: &Tensor, like: &Tensor) -> Result<Tensor> {
     graph.named("set_aside", |graph| {
@@ -186,6 +227,16 @@ pub(crate) fn copy_aside(graph: &mut Graph, input: &Tensor, like: &Tensor) -> Re
         )?;
         graph.copy(input, &copy).map(|()| copy)
     })
+}
+
+/// The bytes of a tile that a step's `available_memory` stands for.
+pub(crate) fn memory_share(graph: &Graph, share: f64) -> Result<u64> {
+    if !(share > 0.0 && share <= 1.0) {
+        let error =
+            diagnostic!(BadValue, "`available_memory` is above 0 and at most 1, not {share}");
+        return Err(error.in_key("available_memory"));
+    }
+    Ok(graph.available_memory(share).0)
 }
 
 /// The dimension of `tensor` that a step's `dim` names.

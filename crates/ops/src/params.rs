@@ -3,7 +3,7 @@
 //! [`params!`] declares a struct together with the [`Key`]s that a graph file gives it by. A file's
 //! reader checks a step against those keys, and hands back a [`Value`] of the same form.
 
-use ipusim_graph::{Request, Tensor};
+use ipusim_graph::{Index, Request, Tensor};
 use ipusim_vertex::DType;
 
 use crate::{Out, Scale};
@@ -31,6 +31,8 @@ pub enum Kind {
     Out,
     /// A number, or a view.
     Scale,
+    /// A whole number, or a view.
+    Index,
     /// Items of one kind: this many, or any number. A lone item stands for a list of one.
     List(&'static Kind, Option<usize>),
     /// Named parameters.
@@ -65,6 +67,7 @@ pub enum Value {
     Tensor(Tensor),
     Out(Out),
     Scale(Scale),
+    Index(Index),
     List(Vec<Value>),
     /// One entry for each key.
     Table(Vec<Option<Value>>),
@@ -83,7 +86,28 @@ pub trait Param: Sized {
     /// Adds it to a request, so that no other value of its type adds the same.
     #[doc(hidden)]
     fn add_to_request(&self, request: &mut Request);
+
+    /// The same, with what `replace` gives for each view. It `updates` what it writes, or else
+    /// overwrites that.
+    #[doc(hidden)]
+    fn with_views(&self, updates: bool, replace: Replace) -> Self;
+
+    /// Whether it is the value `true`.
+    #[doc(hidden)]
+    fn is_true(&self) -> bool {
+        false
+    }
 }
+
+/// What an op does to a view.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    Read,
+    Written,
+    Updated,
+}
+
+pub type Replace<'a> = &'a mut dyn FnMut(&Tensor, Usage) -> Tensor;
 
 impl Kind {
     /// A file must name its results even where a Rust caller need not.
@@ -93,7 +117,7 @@ impl Kind {
 }
 
 macro_rules! plain_params {
-    ($($type:ty => $kind:ident, |$value:ident, $request:ident| $add:expr;)+) => {$(
+    ($($type:ty => $kind:ident, |$value:ident, $request:ident| $add:expr $(, { $($more:tt)* })?;)+) => {$(
         impl Param for $type {
             const KIND: Kind = Kind::$kind;
 
@@ -105,17 +129,35 @@ macro_rules! plain_params {
                 let $value = self;
                 $add
             }
+
+            plain_params!(@views $($($more)*)?);
         }
     )+};
+    (@views) => {
+        fn with_views(&self, _: bool, _: Replace) -> Self {
+            self.to_owned()
+        }
+    };
+    (@views $($own:tt)+) => { $($own)+ };
 }
 
 plain_params! {
-    bool => Bool, |flag, request| request.parameters.push((*flag).into());
+    bool => Bool, |flag, request| request.parameters.push((*flag).into()), {
+        plain_params!(@views);
+
+        fn is_true(&self) -> bool {
+            *self
+        }
+    };
     i64 => Int, |number, request| request.parameters.extend(number.to_le_bytes());
     u64 => Count, |number, request| request.parameters.extend(number.to_le_bytes());
     f64 => Number, |number, request| request.parameters.extend(number.to_le_bytes());
     DType => Type, |dtype, request| request.parameters.push(*dtype as u8);
-    Tensor => Tensor, |tensor, request| request.operands.push(tensor.clone());
+    Tensor => Tensor, |tensor, request| request.operands.push(tensor.clone()), {
+        fn with_views(&self, _: bool, replace: Replace) -> Self {
+            replace(self, Usage::Read)
+        }
+    };
     String => Text, |text, request| {
         (text.len() as u64).add_to_request(request);
         request.parameters.extend(text.bytes())
@@ -125,12 +167,32 @@ plain_params! {
         let name = if let Out::New(name) = out { name.clone() } else { None };
         name.is_some().add_to_request(request);
         request.names.extend(name)
+    }, {
+        fn with_views(&self, updates: bool, replace: Replace) -> Self {
+            let usage = if updates { Usage::Updated } else { Usage::Written };
+            self.existing().map_or_else(|| self.clone(), |out| replace(out, usage).into())
+        }
     };
     Scale => Scale, |scale, request| match scale {
         Scale::Number(number) => Some(f64::from(*number)).add_to_request(request),
         Scale::Tensor(tensor) => {
             false.add_to_request(request);
             tensor.add_to_request(request)
+        }
+    }, {
+        fn with_views(&self, _: bool, replace: Replace) -> Self {
+            match self {
+                Scale::Number(_) => self.clone(),
+                Scale::Tensor(tensor) => Scale::Tensor(replace(tensor, Usage::Read)),
+            }
+        }
+    };
+    Index => Index, |index, request| {
+        index.tensor().cloned().add_to_request(request);
+        if let Index::Fixed(number) = index { number.add_to_request(request) }
+    }, {
+        fn with_views(&self, _: bool, replace: Replace) -> Self {
+            self.tensor().map_or_else(|| self.clone(), |x| Index::Tensor(replace(x, Usage::Read)))
         }
     };
 }
@@ -146,6 +208,10 @@ impl<T: Param> Param for Option<T> {
         self.is_some().add_to_request(request);
         self.iter().for_each(|item| item.add_to_request(request));
     }
+
+    fn with_views(&self, updates: bool, replace: Replace) -> Self {
+        self.as_ref().map(|item| item.with_views(updates, replace))
+    }
 }
 
 impl<T: Param> Param for Vec<T> {
@@ -160,6 +226,10 @@ impl<T: Param> Param for Vec<T> {
         (self.len() as u64).add_to_request(request);
         self.iter().for_each(|item| item.add_to_request(request));
     }
+
+    fn with_views(&self, updates: bool, replace: Replace) -> Self {
+        self.iter().map(|item| item.with_views(updates, replace)).collect()
+    }
 }
 
 impl<T: Param, const N: usize> Param for [T; N] {
@@ -171,6 +241,10 @@ impl<T: Param, const N: usize> Param for [T; N] {
 
     fn add_to_request(&self, request: &mut Request) {
         self.iter().for_each(|item| item.add_to_request(request));
+    }
+
+    fn with_views(&self, updates: bool, replace: Replace) -> Self {
+        self.each_ref().map(|item| item.with_views(updates, replace))
     }
 }
 
@@ -246,6 +320,17 @@ macro_rules! params {
                 $($crate::Param::add_to_request(&self.$need, request);)*
                 $($crate::Param::add_to_request(&self.$may, request);)*
             }
+
+            /// An `out` that must exist is updated, and so is any if the key `update` is set.
+            fn with_views(&self, _: bool, replace: $crate::params::Replace) -> Self {
+                let flags = [$((stringify!($may), $crate::Param::is_true(&self.$may))),*];
+                #[allow(unused_variables, reason = "some ops have no optional keys")]
+                let updates = flags.contains(&("update", true));
+                Self {
+                    $($need: $crate::Param::with_views(&self.$need, true, replace),)*
+                    $($may: $crate::Param::with_views(&self.$may, updates, replace),)*
+                }
+            }
         }
     };
     (@key $field:ident) => { stringify!($field) };
@@ -265,6 +350,10 @@ macro_rules! choice_param {
 
             fn add_to_request(&self, request: &mut ipusim_graph::Request) {
                 request.parameters.push(*self as u8);
+            }
+
+            fn with_views(&self, _: bool, _: $crate::params::Replace) -> Self {
+                *self
             }
         }
     };

@@ -16,16 +16,20 @@ mod workers;
 
 use ipusim_codelets::reduce::Operation;
 use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, Graph, Tensor};
 use ipusim_vertex::DType;
 
 use crate::fill::add_fill_vertices;
+use crate::layouts::{Pass, settle_for};
 use crate::params::params;
 use crate::{Cast, Map, Op, Out, Scale};
 pub use l1::{ReduceL1, ReduceL1Grad};
 pub use many::ReduceMany;
 pub(crate) use many::reduce_together;
 use sets::{Role, Sets};
+pub(crate) use stages::{LEAST_JOB, is_shallow};
+pub(crate) use workers::{LEAST_LONE_RUN, column_grain, rows_in_step, sharing_runs};
 
 params! {
     /// Combines the elements along some dimensions. It works on each tile as far as it can, then
@@ -89,13 +93,14 @@ impl Op for Reduce {
     const NAME: &str = "reduce";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let checked = self.check(graph)?;
         // A `map` would scale an i32 by way of f32, which holds only 24 bits of it.
         let scales_integers = self.scale.is_some() && !self.input.dtype().is_float();
         if checked.rows == 1 && !checked.input.is_empty() && !scales_integers {
             return self.element_wise(graph, &checked);
         }
+        settle_for(graph, &self.input, &[self.pass()?]);
         let out = self.result(graph, &checked)?;
         let checked = checked.apart_from(graph, &out)?;
         let mut sets = Sets::by_role();
@@ -109,9 +114,19 @@ impl Reduce {
     /// execute in order. Reductions that are added to one list share their supersteps. This form
     /// takes no short cut when the reduced dimensions are 1, so `log_add` works there too.
     pub fn add_to_sets(&self, graph: &mut Graph, sets: &mut Vec<ComputeSet>) -> Result<Tensor> {
-        let checked = self.check(graph)?;
-        let out = self.result(graph, &checked)?;
-        checked.add_vertices(graph, &mut Sets::in_order(sets), &out, 0, true).map(|()| out)
+        sets.iter().try_for_each(|set| graph.check_own_set(set))?;
+        crate::op::guarded(self, graph, |graph| {
+            let checked = self.check(graph)?;
+            settle_for(graph, &self.input, &[self.pass()?]);
+            let out = self.result(graph, &checked)?;
+            checked.add_vertices(graph, &mut Sets::in_order(sets), &out, 0, true).map(|()| out)
+        })
+    }
+
+    /// What it does to its input.
+    fn pass(&self) -> Result<Pass> {
+        let kept = reduced_dims(&self.input, &self.dims)?.into_iter().map(|is_reduced| !is_reduced);
+        Ok(Pass::Reduce(self.operation, self.input.dtype(), kept.collect()))
     }
 
     fn check(&self, graph: &mut Graph) -> Result<Checked> {
@@ -250,6 +265,14 @@ impl Reduce {
         }
         Map::new(inputs, format!("{output}({expr})")).out(out).build(graph)
     }
+}
+
+/// Adds a reduction of mapped terms to a tensor that an op has just made and laid out itself.
+pub(crate) fn reduce_to_own(graph: &mut Graph, reduction: Reduce) -> Result<()> {
+    let (checked, mut sets) = (reduction.check(graph)?, Sets::by_role());
+    let out = reduction.result(graph, &checked)?;
+    checked.add_vertices(graph, &mut sets, &out, 0, false)?;
+    sets.execute(graph)
 }
 
 impl Checked {

@@ -1,13 +1,15 @@
 //! `scaled_add`.
 
-use ipusim_codelets::scaled_add::{self, Operation};
+use ipusim_codelets::scaled_add::{self, ScaledOperation};
 use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{CodeletRef, ComputeSet, Graph, Tensor};
 use ipusim_vertex::DType;
 
 use crate::elementwise::{check_same_shape, lay_out, without_repeats};
 use crate::operands::{copy_aside, unaliased};
 use crate::params::params;
+use crate::regroup::regrouped_for;
 use crate::spread::{Spread, among_workers, execute_over};
 use crate::{Map, Op, Out, Scale};
 
@@ -29,10 +31,10 @@ impl Op for ScaledAdd {
     const NAME: &str = "scaled_add";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let [a, b] = &self.inputs;
         self.scale.check()?;
-        if !self.codelet(false).exists() {
+        if !self.sum(false).exists() {
             let (a, b) = (a.dtype(), b.dtype());
             return Err(diagnostic!(BadType, "cannot add scaled {b} to {a}")
                 .with_help("both must be f32, f16 or i32, or else the first f32 and the second f16")
@@ -40,15 +42,16 @@ impl Op for ScaledAdd {
         }
         check_same_shape(&self.inputs)?;
         let distinct = [without_repeats(a)?, without_repeats(b)?];
-        if a.dtype().is_float() && distinct[1].len() < b.len() {
+        if a.dtype().is_float() && distinct.iter().any(|operand| operand.len() < a.len()) {
             return self.as_map()?.build(graph);
         }
-        let out = lay_out(graph, &distinct, &self.out, a.dtype(), a.shape())?;
+        let out = lay_out(graph, &distinct, &self.out, (a.dtype(), a.shape()), &[])?;
         if out.is_empty() {
             return Ok(out);
         }
 
         // The vertices work in place, so `out` first becomes a. Nothing else may be lost by that.
+        let (a, b) = (&regrouped_for(graph, a, &out)?, &regrouped_for(graph, b, &out)?);
         let a = unaliased(graph, a, &out)?;
         let in_place = a.overlaps(&out);
         let b = if !in_place && b.overlaps(&out) {
@@ -63,7 +66,7 @@ impl Op for ScaledAdd {
         if let Scale::Tensor(scale) = &scale {
             graph.settle(scale);
         }
-        let codelets = [false, true].map(|list| CodeletRef::new(self.codelet(list)));
+        let codelets = [false, true].map(|list| CodeletRef::shared(self.sum(list).codelet()));
         execute_over(graph, &out, move |graph, set, a| {
             add_vertices(graph, set, &codelets, [a, &b], &scale)
         })?;
@@ -72,13 +75,20 @@ impl Op for ScaledAdd {
 }
 
 impl ScaledAdd {
-    fn codelet(&self, list: bool) -> scaled_add::ScaledAdd {
+    fn sum(&self, list: bool) -> scaled_add::ScaledAdd {
         let [a, b] = self.inputs.each_ref().map(Tensor::dtype);
         let tensor_scale = matches!(self.scale, Scale::Tensor(_));
-        scaled_add::ScaledAdd { operation: Operation::Add, a, b, tensor_scale, apart: false, list }
+        scaled_add::ScaledAdd {
+            operation: ScaledOperation::Add,
+            a,
+            b,
+            tensor_scale,
+            apart: false,
+            list,
+        }
     }
 
-    /// The same arithmetic by vertices that need not copy a broadcast b out to full size.
+    /// The same arithmetic by vertices that need not copy a broadcast operand out to full size.
     fn as_map(&self) -> Result<Map> {
         let mut inputs = self.inputs.to_vec();
         let scale = match &self.scale {

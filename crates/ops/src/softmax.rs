@@ -5,9 +5,11 @@ use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{Graph, Tensor};
 use ipusim_vertex::DType;
 
+use crate::elementwise::{lay_out, without_repeats};
+use crate::layouts::Pass;
 use crate::params::params;
 use crate::rows::{Rows, step};
-use crate::{Op, Out};
+use crate::{Cast, Op, Out};
 
 params! {
     /// exp(x − m) / Σ exp(x − m) along one dimension, where m is the maximum. The sum is in f32.
@@ -41,11 +43,18 @@ impl Op for Softmax {
     const NAME: &str = "softmax";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
-        let (rows, largest) = Rows::with_maxima(graph, &self.input, self.dim)?;
-        let y = step(graph, "exp", [&self.input, &largest], "exp(_1 - _2)", self.out.clone())?;
-        let factor = rows.of_sums(graph, &y, "inverse")?;
-        step(graph, "scale", [&y, &factor], "_1 * _2", Out::from(&y))
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
+        let (rows, y) = centred(graph, &self.input, self.dim, &self.out)?;
+        if y.is_empty() {
+            return Ok(y);
+        }
+        step(graph, "exp", [&y], "exp(_1)", Out::from(&y))?;
+        let sums = rows.reduce(graph, "sum", &y, (Operation::Add, DType::F32))?;
+        let mut factors = step(graph, "inverse", [&sums], "inverse(_1)", Out::from(&sums))?;
+        if y.dtype() != DType::F32 {
+            factors = Cast::new(factors).dtype(y.dtype()).add_to(graph)?;
+        }
+        step(graph, "scale", [&y, &factors], "_1 * _2", Out::from(&y))
     }
 }
 
@@ -53,35 +62,34 @@ impl Op for LogSoftmax {
     const NAME: &str = "log_softmax";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
-        let (rows, largest) = Rows::with_maxima(graph, &self.input, self.dim)?;
-        let y = step(graph, "centre", [&self.input, &largest], "_1 - _2", self.out.clone())?;
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
+        let (rows, y) = centred(graph, &self.input, self.dim, &self.out)?;
+        if y.is_empty() {
+            return Ok(y);
+        }
         let powers = step(graph, "exp", [&y], "exp(_1)", Out::NEW)?;
-        let offset = rows.of_sums(graph, &powers, "log")?;
-        step(graph, "shift", [&y, &offset], "_1 - _2", Out::from(&y))
+        let sums = rows.reduce(graph, "sum", &powers, (Operation::Add, DType::F32))?;
+        let offsets = step(graph, "log", [&sums], &format!("{}(log(_1))", y.dtype()), Out::NEW)?;
+        step(graph, "shift", [&y, &offsets], "_1 - _2", Out::from(&y))
     }
 }
 
-impl Rows {
-    fn with_maxima(graph: &mut Graph, input: &Tensor, dim: i64) -> Result<(Self, Tensor)> {
-        if !input.dtype().is_float() {
-            let dtype = input.dtype();
-            return Err(
-                diagnostic!(BadType, "a softmax is of f32 or f16, not of {dtype}").in_key("in")
-            );
-        }
-        let rows = Self::new(input, dim)?;
-        rows.extremes(graph, input, Operation::Max).map(|largest| (rows, largest))
+/// Writes `input` less the maximum of each row to `out`.
+fn centred(graph: &mut Graph, input: &Tensor, dim: i64, out: &Out) -> Result<(Rows, Tensor)> {
+    let dtype = input.dtype();
+    if !dtype.is_float() {
+        return Err(diagnostic!(BadType, "a softmax is of f32 or f16, not of {dtype}").in_key("in"));
     }
-
-    /// A function of each row's sum, in the type of `terms` and in a shape that broadcasts.
-    fn of_sums(&self, graph: &mut Graph, terms: &Tensor, function: &str) -> Result<Tensor> {
-        let reduce = self.reduction(terms, Operation::Add).dtype(DType::F32);
-        if terms.is_empty() {
-            return Ok(terms.clone());
-        }
-        let sums = graph.named("sum", |graph| reduce.build(graph))?;
-        let expr = format!("{}({function}(_1))", terms.dtype());
-        step(graph, function, [&sums], &expr, Out::NEW)?.reshape(&self.kept)
+    let rows = Rows::new(input, dim)?;
+    let [all, each] = rows.dims();
+    let applying = Pass::map("_1 - _2", [(dtype, &all), (dtype, &each)]);
+    let reducing = |operation| Pass::Reduce(operation, dtype, each.clone());
+    let (max, sum) = (reducing(Operation::Max), reducing(Operation::Add));
+    let passes = [max, applying.clone(), Pass::map("exp(_1)", [(dtype, &all)]), sum, applying];
+    let y = lay_out(graph, &[without_repeats(input)?], out, (dtype, input.shape()), &passes)?;
+    if y.is_empty() {
+        return Ok((rows, y));
     }
+    let largest = rows.reduce(graph, "max", input, (Operation::Max, dtype))?;
+    step(graph, "centre", [input, &largest], "_1 - _2", Out::from(y)).map(|y| (rows, y))
 }

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ipusim_diagnostic::Result;
+use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, Edge, Graph, Recipe, RegionPiece, Tensor};
-use ipusim_region::{Piece, Split, TensorId, TileId};
+use ipusim_region::{KEY, Piece, Split, TensorId, TileId, VALUE};
 use smallvec::{SmallVec, smallvec};
 
 use crate::layouts::sort_by_address;
@@ -35,14 +36,14 @@ pub(crate) struct Spread {
 }
 
 /// A tensor with as many elements as the output, ready to be cut as the output is.
-pub(crate) struct Operand {
+pub(crate) struct SpreadOperand {
     tensor: Tensor,
     is_out: bool,
     /// The stored tensor, if it has the output's very layout and so needs no search.
     twin: Option<TensorId>,
 }
 
-/// Adds a compute set that writes `out`, which is mapped, where it lies.
+/// Adds a compute set that writes `out` where it lies, or will lie once it is mapped.
 pub(crate) fn execute_over(
     graph: &mut Graph,
     out: &Tensor,
@@ -51,7 +52,8 @@ pub(crate) fn execute_over(
     graph.check_all_writable(out)?;
     let (mut recipe, out) = (Recipe::new(""), out.clone());
     if !out.is_empty() {
-        let tiles = out.view().whole_tensor().map_or(1, |id| graph.layout(id).blocks().len());
+        let layout = out.view().whole_tensor().and_then(|id| graph.def(id).layout());
+        let tiles = layout.map_or(1, |layout| layout.blocks().len());
         recipe.add(tiles, move |graph, set| add_vertices(graph, set, &out));
     }
     graph.execute_recipe(recipe)
@@ -66,9 +68,9 @@ impl Spread {
         for block in placed.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
             let mut rest = block;
             while let Some((tile, tensor, first)) = rest.first() {
-                let mut slots = first.bounds(1);
+                let mut slots = first.bounds(VALUE);
                 let interleaved = |(.., piece): &&(TileId, TensorId, Piece)| {
-                    let bounds = piece.bounds(1);
+                    let bounds = piece.bounds(VALUE);
                     let touches = bounds.start < slots.end;
                     slots.end = if touches { slots.end.max(bounds.end) } else { slots.end };
                     touches
@@ -94,13 +96,13 @@ impl Spread {
     }
 
     /// Prepares `tensor`, which is mapped and has as many elements as the output.
-    pub fn operand(&self, graph: &Graph, tensor: &Tensor) -> Operand {
+    pub fn operand(&self, graph: &Graph, tensor: &Tensor) -> SpreadOperand {
         let wholes = tensor.view().whole_tensor().zip(self.out.view().whole_tensor());
         let twins = wholes.filter(|&(own, out)| {
             let (own, out) = (graph.layout(own), graph.layout(out));
             Arc::ptr_eq(own, out) || own == out
         });
-        Operand {
+        SpreadOperand {
             tensor: tensor.clone(),
             is_out: *tensor == self.out,
             twin: twins.map(|(own, _)| own),
@@ -120,7 +122,7 @@ impl Stretch {
     }
 }
 
-impl Operand {
+impl SpreadOperand {
     /// The edge for the elements that pair with `portion`.
     pub fn edge(&self, set: &mut ComputeSet, (stretch, range): &Portion) -> Edge {
         let dtype = self.tensor.dtype();
@@ -137,9 +139,9 @@ impl Operand {
         }
         let mut pieces = SmallVec::<[RegionPiece; 4]>::new();
         for piece in &stretch.pieces {
-            piece.clip(0, range.start as i64..range.end as i64, &mut |piece| {
+            piece.clip(KEY, range.start as i64..range.end as i64, &mut |piece| {
                 self.tensor.view().map(
-                    piece.shifted(0, -(range.start as i64)),
+                    piece.shifted(KEY, -(range.start as i64)),
                     &mut |tensor, piece| {
                         pieces.push(RegionPiece { tensor, tile: None, piece });
                     },
@@ -211,16 +213,16 @@ fn push_contiguous(
     }
     let stretch = stretches.last_mut().expect("one was there, or was just added");
     let shift = stretch.len as i64 - slots.start;
-    stretch.pieces.extend(pieces.map(|piece| piece.shifted(0, shift).sorted_by(0)));
+    stretch.pieces.extend(pieces.map(|piece| piece.shifted(KEY, shift).sorted_by(KEY)));
     stretch.len += (slots.end - slots.start) as u64;
 }
 
 /// Adds a piece of (slot, position) whose slots have gaps.
 fn push_gappy(stretches: &mut Vec<Stretch>, tile: TileId, tensor: TensorId, piece: Piece) {
-    let piece = piece.sorted_by(0);
+    let piece = piece.sorted_by(KEY);
     let mut run = Piece::point([0, 0]);
     let mut starts = piece.clone();
-    while let Some(dim) = starts.dims.last().copied().filter(|dim| dim.step[0] == run.count()) {
+    while let Some(dim) = starts.dims.last().copied().filter(|dim| dim.step[KEY] == run.count()) {
         starts.dims.pop();
         run = run.with_dim(dim.len, dim.step);
     }
@@ -229,12 +231,12 @@ fn push_gappy(stretches: &mut Vec<Stretch>, tile: TileId, tensor: TensorId, piec
         return stretches.push(Stretch {
             tile,
             len,
-            pieces: smallvec![piece.packed_from(0, 0)],
+            pieces: smallvec![piece.packed_from(KEY, 0)],
             home: None,
         });
     }
     starts.for_each(&mut |base| {
         let run = Piece { base, ..run.clone() };
-        push_contiguous(stretches, tile, tensor, run.bounds(0), std::iter::once(run));
+        push_contiguous(stretches, tile, tensor, run.bounds(KEY), std::iter::once(run));
     });
 }

@@ -1,4 +1,4 @@
-// The `__builtin_ipu_` functions have no host versions: sources guard them with `__IPU__`.
 #pragma once
 
 #include <ipudef.h>
+#include <ipusim/builtins.hpp>

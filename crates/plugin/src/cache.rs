@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use std::{env, fs};
 
 use ipusim_diagnostic::{Diagnostic, Diagnostics, Result, diagnostic};
+use serde::{Deserialize, Serialize};
 
 use crate::errors::{cannot, shown};
 
@@ -17,13 +18,41 @@ const PRODUCTS_KEPT: usize = 500;
 /// The list of a product's inputs, beside its versions.
 const INPUTS: &str = "inputs";
 
+/// The folder that keeps what has been compiled.
 #[derive(Clone, Debug)]
-pub(crate) struct Cache(PathBuf);
+pub struct Cache(PathBuf);
+
+/// What a product was made from.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Inputs {
+    /// The user's.
+    pub files: Vec<PathBuf>,
+    /// Those of the environment.
+    pub variables: Vec<String>,
+}
+
+impl Inputs {
+    /// A digest of all that they now hold.
+    fn version(&self) -> String {
+        let files = Vec::from_iter(self.files.iter().map(|file| (file, fs::read(file).ok())));
+        digest((files, Vec::from_iter(self.variables.iter().map(|x| (x, env::var_os(x))))))
+    }
+}
+
+impl From<Vec<PathBuf>> for Inputs {
+    fn from(files: Vec<PathBuf>) -> Self {
+        Self { files, variables: Vec::new() }
+    }
+}
 
 pub(crate) fn digest(value: impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     format!("{:016x}", hasher.finish())
+}
+
+pub(crate) fn digest_of_file(path: &Path) -> String {
+    digest(fs::read(path).ok())
 }
 
 pub(crate) fn unwritable(path: &Path, error: io::Error) -> Diagnostic {
@@ -39,6 +68,7 @@ pub(crate) fn announce(path: &Path) {
 }
 
 impl Cache {
+    /// The user's own, which is made if need be.
     pub fn open() -> Result<Self> {
         let variable = |name| env::var_os(name).filter(|x| !x.is_empty()).map(PathBuf::from);
         let caches = variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
@@ -56,53 +86,62 @@ impl Cache {
         path.is_relative() || path.starts_with(&self.0)
     }
 
+    /// Whether a file that a compiler names is the user's, and not ours or a library's.
+    pub fn is_users(&self, file: &Path) -> bool {
+        const LIBRARIES: [&str; 4] = ["/c++/", "/lib/clang/", "/lib/rustlib/", "/registry/src/"];
+        let (file, system) = (
+            std::path::absolute(file).unwrap_or_default(),
+            ["/usr/include", "/usr/lib", "/rustc", "/rust/deps"],
+        );
+        !self.holds(&file)
+            && !system.iter().any(|folder| file.starts_with(folder))
+            && !LIBRARIES.iter().any(|part| file.to_string_lossy().contains(part))
+    }
+
     /// A folder that has these files. Its name follows from their contents.
     pub fn unpack(&self, name: &str, files: &[(impl AsRef<Path> + Hash, &str)]) -> Result<PathBuf> {
         let folder = self.0.join(format!("{name}-{}", digest(files)));
-        let unpack = || {
-            let staged = tempfile::tempdir_in(&self.0)?;
-            files.iter().try_for_each(|(path, text)| write(&staged.path().join(path), text))?;
-            fs::rename(staged.path(), &folder)
-        };
-        if !folder.exists() {
-            // Another process may get there first.
-            unpack().or_else(|error| {
-                if folder.exists() { Ok(()) } else { Err(unwritable(&folder, error)) }
-            })?;
-        }
-        Ok(folder)
+        let unpack = files.iter().try_for_each(|(path, text)| write(&folder.join(path), text));
+        unpack.map(|()| folder.clone()).map_err(|error| unwritable(&folder, error))
     }
 
-    /// The product that `key` stands for. If any of its inputs has changed, `build` is given an
-    /// empty folder, and returns a file that it has made there and the files that it read.
+    /// The product that `key` stands for. If any of its inputs has changed, or it is damaged,
+    /// `build` is given an empty folder, and returns a file that it has made there and what it read.
     pub fn fetch(
         &self,
         key: impl Hash,
-        build: impl FnOnce(&Path) -> Result<(PathBuf, Vec<PathBuf>), Diagnostics>,
+        build: impl FnOnce(&Path) -> Result<(PathBuf, Inputs), Diagnostics>,
     ) -> Result<PathBuf, Diagnostics> {
         let folder = self.0.join("built").join(digest(key));
-        let version = |inputs: &[PathBuf]| {
-            folder.join(digest(inputs.iter().map(|x| (x, fs::read(x).ok())).collect::<Vec<_>>()))
-        };
-        let listed = fs::read(folder.join(INPUTS)).ok();
-        let inputs = listed.and_then(|list| serde_json::from_slice::<Vec<PathBuf>>(&list).ok());
-        if let Some(product) = inputs.map(|inputs| version(&inputs)).filter(|x| x.is_file()) {
-            return Ok(product);
+        // A product is named after its inputs, and after its own contents.
+        let name = |version: &str, product: &Path| format!("{version}-{}", digest_of_file(product));
+        let listed = fs::read(folder.join(INPUTS)).unwrap_or_default();
+        if let Ok(version) = serde_json::from_slice(&listed).as_ref().map(Inputs::version) {
+            let entries = folder.read_dir().into_iter().flatten().flatten();
+            let found = entries.filter(|x| x.file_name().to_string_lossy().starts_with(&version));
+            if let Some(whole) = found.map(|x| x.path()).find(|x| x.ends_with(name(&version, x))) {
+                // What is pruned is what was used longest ago, so never what is about to be used.
+                for used in [&whole, &folder] {
+                    let _ = fs::File::open(used).and_then(|x| x.set_modified(SystemTime::now()));
+                }
+                return Ok(whole);
+            }
         }
 
         let refused = |error| unwritable(&folder, error);
         let scratch = tempfile::tempdir_in(&self.0).map_err(refused)?;
         let start = SystemTime::now();
         let (built, mut inputs) = build(scratch.path())?;
-        inputs.retain(|input| !self.holds(input));
-        inputs.sort();
-        inputs.dedup();
-        let mut product = version(&inputs);
+        inputs.files.retain(|input| !self.holds(input));
+        inputs.files.sort();
+        inputs.files.dedup();
+        let mut version = inputs.version();
         let is_fresh = |time| (start..SystemTime::now()).contains(&time);
-        if inputs.iter().any(|input| modified(input).is_some_and(is_fresh)) {
+        if inputs.files.iter().any(|input| modified(input).is_some_and(is_fresh)) {
             // It was edited meanwhile, so nobody knows which contents were compiled.
-            product = folder.join(digest(start));
+            version = digest(start);
         }
+        let product = folder.join(name(&version, &built));
         let keep = || {
             let list = scratch.path().join(INPUTS);
             fs::write(&list, serde_json::to_vec(&inputs)?)?;
@@ -117,7 +156,7 @@ impl Cache {
     }
 
     /// The same, for a product that is data.
-    pub fn fetch_value<T: serde::Serialize + serde::de::DeserializeOwned>(
+    pub fn fetch_value<T: Serialize + serde::de::DeserializeOwned>(
         &self,
         key: impl Hash,
         build: impl FnOnce(&Path) -> Result<(T, Vec<PathBuf>), Diagnostics>,
@@ -126,17 +165,29 @@ impl Cache {
             let ((value, inputs), path) = (build(scratch)?, scratch.join("value"));
             let text = serde_json::to_string(&value).map_err(io::Error::from);
             text.and_then(|text| write(&path, &text)).map_err(|error| unwritable(&path, error))?;
-            Ok((path, inputs))
+            Ok((path, inputs.into()))
         })?;
         let value = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
-        Ok(value.map_err(|error| cannot("read", &path, error).with_help("delete it"))?)
+        Ok(value.map_err(|error| cannot("read", &path, error))?)
     }
 }
 
-/// Writes a file, and the folders that it needs.
+/// Writes a file whole, with the folders that it needs. One that is right already keeps its time.
 pub(crate) fn write(path: &Path, text: &str) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    fs::write(path, text)
+    if fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes()) {
+        return Ok(());
+    }
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mut options = fs::File::options();
+    #[cfg(unix)]
+    if text.starts_with("#!") {
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o777);
+    }
+    let create = |path: &Path| options.write(true).create_new(true).open(path);
+    let mut file = tempfile::Builder::new().make_in(folder, create)?;
+    file.write_all(text.as_bytes())?;
+    Ok(file.into_temp_path().persist(path)?)
 }
 
 pub(crate) fn modified(path: &Path) -> Option<SystemTime> {
@@ -177,5 +228,25 @@ mod tests {
             });
             assert_eq!((&*value.unwrap(), builds), (text, expected_builds));
         }
+    }
+
+    #[test]
+    fn a_full_cache_keeps_what_was_just_found() {
+        let home = tempfile::tempdir().unwrap();
+        let cache = Cache(home.path().to_owned());
+        let fetch = |key: usize| {
+            let build = |scratch: &Path| {
+                fs::write(scratch.join("product"), key.to_string()).unwrap();
+                Ok((scratch.join("product"), Inputs::default()))
+            };
+            cache.fetch(key, build).unwrap()
+        };
+        let oldest = fetch(0).parent().unwrap().to_owned();
+        fs::File::open(oldest).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        (1..PRODUCTS_KEPT).for_each(|key| drop(fetch(key)));
+        let found = fetch(0);
+        fetch(PRODUCTS_KEPT);
+        assert!(found.exists());
+        assert_eq!(home.path().join("built").read_dir().unwrap().count(), PRODUCTS_KEPT);
     }
 }

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use ipusim_diagnostic::{Diagnostics, Result, diagnostic};
 use ipusim_vertex::Family;
 
-use cache::Cache;
+pub use cache::{Cache, Inputs};
 use errors::{cannot, shown};
 pub use scaffold::{Language, Scaffold};
 
@@ -36,6 +36,15 @@ pub fn load(paths: &[impl AsRef<Path>]) -> Result<Vec<Family>, Diagnostics> {
         }
     }
     Ok(all.into_values().map(|(family, _)| family).collect())
+}
+
+/// The codelets of one C++ file, which is compiled with `flags`, and the user's files that it reads.
+pub fn load_cpp(
+    path: &Path,
+    flags: Vec<String>,
+) -> Result<(Vec<Family>, Vec<PathBuf>), Diagnostics> {
+    let (found, files) = cpp::load(&Cache::open()?, path, flags)?;
+    Ok((found.into_iter().map(|(family, _)| family).collect(), files))
 }
 
 fn load_one(given: &Path) -> Result<Vec<Found>, Diagnostics> {
@@ -62,13 +71,16 @@ fn load_one(given: &Path) -> Result<Vec<Found>, Diagnostics> {
 
     let cache = Cache::open()?;
     let families = match manifest {
-        Some(manifest) => rust::load(&cache, &rust::Sources::Crate(manifest))?,
+        Some(manifest) => rust::load(&cache, rust::Sources::Crate(manifest.clone()))?,
         None if rust.is_empty() => Vec::new(),
-        None => rust::load(&cache, &rust::Sources::Files(&rust))?,
+        None => rust::load(
+            &cache,
+            rust::Sources::Files(rust.into_iter().map(Path::to_owned).collect()),
+        )?,
     };
     let mut found: Vec<Found> = families.into_iter().map(|family| (family, path.clone())).collect();
     for file in cpp {
-        found.extend(cpp::load(&cache, file)?);
+        found.extend(cpp::load(&cache, file, Vec::new())?.0);
     }
     if found.is_empty() {
         let help = "a codelet is a `codelet!` in Rust, or in C++ a class with `compute` that derives \

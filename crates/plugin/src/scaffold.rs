@@ -23,6 +23,10 @@ impl Language {
     pub(crate) fn of(file: &Path) -> Option<Self> {
         file.extension()?.to_str()?.parse().ok()
     }
+
+    fn can_be_counted(self) -> bool {
+        cfg!(target_os = "linux") && (self == Self::Rust || crate::cpp::has_counter())
+    }
 }
 
 impl FromStr for Language {
@@ -49,7 +53,8 @@ pub struct Scaffold {
 }
 
 impl Scaffold {
-    /// `name` may be written like `MyKernel`, `my_kernel` or `my-kernel`.
+    /// `name` may be written like `MyKernel`, `my_kernel` or `my-kernel`. The files declare cycles
+    /// only if this host cannot count them.
     pub fn new(given: &str, language: Language) -> Result<Self> {
         let words = given.split(['_', '-']).filter_map(|word| word.split_at_checked(1));
         let name: String = words.map(|(first, rest)| first.to_ascii_uppercase() + rest).collect();
@@ -86,9 +91,23 @@ impl Scaffold {
             ),
         };
         let files = [(format!("{stem}.{extension}"), source), ("graph.toml".to_owned(), graph)];
-        let files = files.map(|(file, text)| (file, text.replace("NewCodelet", &name)));
+        let is_counted = language.can_be_counted();
+        let files = files.map(|(file, text)| {
+            let text = if is_counted { without_cycles(text) } else { text.to_owned() };
+            (file, text.replace("NewCodelet", &name))
+        });
         Ok(Self { name, stem, files })
     }
+}
+
+/// A template without the lines that declare cycles, which end at an empty one.
+fn without_cycles(template: &str) -> String {
+    let cuts = [("    /// In worker cycles", ""), ("cycles = ", "\n")];
+    let cut = cuts.into_iter().find_map(|(start, between)| {
+        let (before, rest) = template.split_once(start)?;
+        Some([before, between, rest.split_once("\n\n")?.1].concat())
+    });
+    cut.unwrap_or_else(|| template.to_owned())
 }
 
 #[cfg(test)]

@@ -13,9 +13,9 @@ codelet! {
 }
 
 impl<T: Float> Compute for NewCodelet<T> {
-    /// In worker cycles: some set-up, and then two loads and a store for each 64 bits.
+    /// In worker cycles: some set-up, and then five for each element.
     fn cycles(v: &Sizes<Self>, _workers: u64) -> u64 {
-        8 + 3 * v.x.len().div_ceil(T::DTYPE.vector_width())
+        8 + 5 * v.x.len()
     }
 
     fn compute(v: &mut Fields<Self>, worker: &mut Worker) -> Result<(), Fault> {

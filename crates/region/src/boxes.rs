@@ -51,10 +51,11 @@ impl Boxes {
         self.sides.extend_from_slice(sides);
     }
 
-    /// The boxes of rank one, which must be in order and apart, that touch `range`.
-    pub fn touching_sorted(&self, range: &Range<i64>) -> Range<usize> {
-        let first = self.sides.partition_point(|side| side.end <= range.start);
-        first..first + self.sides[first..].partition_point(|side| side.start < range.end)
+    /// Those `among` the boxes of rank one, which must be in order and apart, that touch `range`.
+    pub fn touching_sorted(&self, range: &Range<i64>, among: Range<usize>) -> Range<usize> {
+        let sides = &self.sides[..among.end];
+        let first = among.start + sides[among.start..].partition_point(|x| x.end <= range.start);
+        first..first + sides[first..].partition_point(|side| side.start < range.end)
     }
 
     /// Cuts `region` into cells, and visits each with the last of `layers` that covers it.
@@ -71,6 +72,8 @@ impl Boxes {
         if layers.last().is_none_or(covers) {
             return visit(region, layers.last().copied());
         }
+        // The top layer touches the region without covering it, so one of its faces is inside. Each
+        // cut takes a face out of both halves' insides, so the recursion ends.
         let (axis, cut) = self.best_cut(region, layers);
         let mut half: PerAxis<Range<i64>> = region.iter().cloned().collect();
         for side in [region[axis].start..cut, cut..region[axis].end] {

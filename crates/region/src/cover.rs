@@ -1,11 +1,16 @@
 //! Set questions about patterns: do two overlap, and is one inside the union of others?
+//!
+//! Patterns can share an index only if their bounds meet, so a sweep over the bounds parts them into
+//! clusters, and most are alone in theirs. Within a cluster every pattern is cut into boxes in one
+//! mixed radix. An index has one set of digits, so two boxes share an index exactly when they meet
+//! on every axis. The answer is exact in any radix; a good one only makes the boxes fewer.
 
 use std::ops::{ControlFlow, Range};
 
-use crate::Pattern;
 use crate::boxes::Boxes;
 use crate::digits::{Digits, PerAxis};
 use crate::tree::Tree;
+use crate::{KEY, Pattern};
 
 /// Patterns as boxes in the coordinates that suit them best.
 pub(crate) struct Tiling {
@@ -21,7 +26,7 @@ impl Tiling {
         let digits = Digits::fitting(patterns.clone(), 0);
         let (mut boxes, mut owners) = (Boxes::empty(digits.rank(), 0), Vec::new());
         for (owner, pattern) in patterns.enumerate() {
-            digits.boxes(pattern.track(0).shifted(0, -origin), 0, &mut |part| {
+            digits.boxes(pattern.track(KEY).shifted(KEY, -origin), 0, &mut |part| {
                 boxes.push(&digits.bounds(&part, 0));
                 owners.push(owner);
             });
@@ -44,7 +49,7 @@ pub fn first_overlap(
     mut clash: impl FnMut(usize, usize, i64) -> bool,
 ) -> Option<(usize, usize, i64)> {
     let mut spans: Vec<(Range<i64>, usize)> =
-        patterns.iter().enumerate().map(|(place, pattern)| (pattern.bounds(0), place)).collect();
+        patterns.iter().enumerate().map(|(place, pattern)| (pattern.bounds(KEY), place)).collect();
     spans.sort_unstable_by_key(|(bounds, place)| (bounds.start, *place));
     let mut rest = spans.as_slice();
     while let Some((first, _)) = rest.first() {
@@ -81,8 +86,8 @@ pub fn first_overlap(
 fn is_nested(pattern: &Pattern) -> bool {
     let mut reach = 0;
     pattern.dims.iter().rev().all(|dim| {
-        let clears = dim.step[0].abs() > reach;
-        reach += (dim.len - 1) * dim.step[0].abs();
+        let clears = dim.step[KEY].abs() > reach;
+        reach += (dim.len - 1) * dim.step[KEY].abs();
         clears
     })
 }
@@ -118,7 +123,7 @@ fn overlap_within(
     clash: &mut dyn FnMut(usize, usize, i64) -> bool,
 ) -> Option<(usize, usize, i64)> {
     for &place in places.iter().take_while(|&&place| place < subjects) {
-        let (pattern, index) = (&patterns[place], patterns[place].base[0]);
+        let (pattern, index) = (&patterns[place], patterns[place].base[KEY]);
         if pattern.dims.iter().any(|dim| dim.step == [0]) && clash(place, place, index) {
             return Some((place, place, index));
         }
@@ -147,13 +152,13 @@ fn overlap_within(
 
 /// Finds an index of `needle` that none of `cover` visits.
 pub fn first_uncovered(needle: &Pattern, cover: &[Pattern]) -> Option<i64> {
-    let bounds = needle.bounds(0);
+    let bounds = needle.bounds(KEY);
     let near = cover.iter().filter(|pattern| {
-        let other = pattern.bounds(0);
+        let other = pattern.bounds(KEY);
         other.start < bounds.end && bounds.start < other.end
     });
     let patterns = std::iter::once(needle).chain(near);
-    let origin = patterns.clone().map(|pattern| pattern.bounds(0).start).min()?;
+    let origin = patterns.clone().map(|pattern| pattern.bounds(KEY).start).min()?;
     let tiling = Tiling::new(patterns, origin);
     let needle_boxes = tiling.owners.partition_point(|&owner| owner == 0);
     let tree = Tree::new(&tiling.boxes);

@@ -18,11 +18,35 @@ pub(crate) struct Digits {
     places: PerAxis<i64>,
 }
 
+/// The loops of one stride, in many nests.
+#[derive(Default)]
+struct Loops {
+    count: i64,
+    rounds: i64,
+    /// Those whose inner loops cross a multiple of the stride.
+    cut: i64,
+}
+
+impl Loops {
+    fn are_cut(&self) -> bool {
+        4 * self.cut > self.count
+    }
+
+    fn are_better_unrolled(&self) -> bool {
+        const MOST_ROUNDS_UNROLLED: i64 = 32;
+        self.are_cut() && self.rounds <= MOST_ROUNDS_UNROLLED * self.count
+    }
+}
+
 impl Digits {
     /// The axes of a row-major shape. Only the first may be 1.
     pub fn of_shape(shape: impl DoubleEndedIterator<Item = i64>) -> Self {
         let mut place = 1;
-        let mut places: PerAxis<i64> = shape.rev().map(|len| (place, place *= len).0).collect();
+        let mut places: PerAxis<i64> = PerAxis::new();
+        for len in shape.rev() {
+            places.push(place);
+            place *= len;
+        }
         if places.is_empty() {
             places.push(1);
         }
@@ -30,18 +54,29 @@ impl Digits {
         Self { places }
     }
 
-    /// The axes along which most of the loops of `nests` move by one.
+    /// The axes along which most of the loops of `nests` move by one. Short loops get no axis if it
+    /// would cut across the loops inside them: taking their rounds apart leaves those whole.
     pub fn fitting<'a, const T: usize>(
         nests: impl Iterator<Item = &'a Nest<T>>,
         track: usize,
     ) -> Self {
-        let mut rounds = FxHashMap::<i64, i64>::default();
-        for dim in nests.flat_map(|nest| &nest.dims).filter(|dim| dim.step[track].abs() > 1) {
-            let rounds = rounds.entry(dim.step[track].abs()).or_default();
-            *rounds = rounds.saturating_add(dim.len);
+        let mut loops = FxHashMap::<i64, Loops>::default();
+        for nest in nests {
+            for dim in nest.dims.iter().filter(|dim| dim.step[track].abs() > 1) {
+                let stride = dim.step[track].abs();
+                let inside = nest.dims.iter().filter(|dim| dim.step[track].abs() < stride);
+                let reach: i64 = inside.map(|dim| (dim.len - 1) * dim.step[track]).sum();
+                let loops = loops.entry(stride).or_default();
+                loops.count += 1;
+                loops.rounds = loops.rounds.saturating_add(dim.len);
+                loops.cut += i64::from(nest.base[track] % stride + reach >= stride);
+            }
         }
-        let mut strides = Vec::from_iter(rounds);
-        strides.sort_unstable_by_key(|&(stride, rounds)| (std::cmp::Reverse(rounds), stride));
+        loops.retain(|_, loops| !loops.are_better_unrolled());
+        let mut strides = Vec::from_iter(loops);
+        strides.sort_unstable_by_key(|(stride, loops)| {
+            (loops.are_cut(), std::cmp::Reverse(loops.rounds), *stride)
+        });
         let mut places = PerAxis::from_elem(1, 1);
         for (stride, _) in strides {
             if places.iter().all(|&place| place.max(stride) % place.min(stride) == 0) {
@@ -73,7 +108,11 @@ impl Digits {
         self.places.iter().map(move |&place| match place {
             1 => index,
             _ if (0..place).contains(&index) => 0,
-            _ => (index / place, index %= place).0,
+            _ => {
+                let digit = index / place;
+                index %= place;
+                digit
+            }
         })
     }
 

@@ -17,6 +17,7 @@ const SAMPLES: u64 = 32;
 thread_local! {
     /// What this thread may still spend. Outside [`bounded`] there is no limit.
     static ALLOWANCE: Cell<Option<u64>> = const { Cell::new(None) };
+    static SPENT: Cell<u64> = const { Cell::new(0) };
 }
 
 struct Spent;
@@ -26,7 +27,8 @@ struct Spent;
 pub fn bounded<T>(work: impl FnOnce() -> T) -> Result<T> {
     let outer = ALLOWANCE.replace(Some(MAX_PIECES));
     let outcome = catch_unwind(AssertUnwindSafe(work));
-    ALLOWANCE.set(outer);
+    let left = ALLOWANCE.replace(outer).unwrap_or(MAX_PIECES);
+    SPENT.set(SPENT.get() + (MAX_PIECES - left));
     outcome.map_err(|cause| {
         if !cause.is::<Spent>() {
             resume_unwind(cause);
@@ -34,6 +36,17 @@ pub fn bounded<T>(work: impl FnOnce() -> T) -> Result<T> {
         diagnostic!(Limit, "the data would be cut into more than {MAX_PIECES} pieces in one step")
             .with_help("use smaller tensors, or layouts that agree with how they are viewed")
     })
+}
+
+/// Whether this thread is inside [`bounded`].
+pub fn is_bounded() -> bool {
+    ALLOWANCE.get().is_some()
+}
+
+/// The pieces of all the [`bounded`] calls that have ended on this thread: a measure of effort
+/// that, unlike time, a test can rely on.
+pub fn pieces_spent() -> u64 {
+    SPENT.get()
 }
 
 /// Counts pieces that are about to be made against the [`bounded`] call round it, if any.
@@ -47,18 +60,18 @@ pub fn spend(pieces: u64) {
     }
 }
 
-/// Gives up at once if `jobs` that are all as dear as the cheapest of a scattered sample would
+/// Gives up at once if `jobs` that are all as costly as the cheapest of a scattered sample would
 /// pass the bound. `cut` makes the pieces of one job, by its number, and drops them.
 pub fn foresee(jobs: usize, mut cut: impl FnMut(usize)) {
     let Some(allowance) = ALLOWANCE.get().filter(|_| jobs >= FEWEST_FORESEEN) else { return };
-    let is_too_dear = |sample: u64| {
+    let is_too_costly = |sample: u64| {
         // Even steps could fall in with a period of the layout, so the bits are stirred.
         let stirred = (0..3).fold(sample, |x, _| (x ^ x >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         cut(((u128::from(stirred) * jobs as u128) >> 64) as usize);
         let left = ALLOWANCE.replace(Some(allowance)).unwrap_or(allowance);
         allowance - left > allowance / jobs as u64
     };
-    if (1..=SAMPLES).all(is_too_dear) {
+    if (1..=SAMPLES).all(is_too_costly) {
         give_up();
     }
 }
@@ -85,7 +98,7 @@ mod tests {
     }
 
     #[test]
-    fn only_jobs_that_are_dear_throughout_are_foreseen() {
+    fn only_jobs_that_are_costly_throughout_are_foreseen() {
         let passes = |cost: &dyn Fn(usize) -> u64| {
             bounded(|| (foresee(1000, |job| spend(cost(job))), spend(MAX_PIECES))).is_ok()
         };

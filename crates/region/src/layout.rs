@@ -11,12 +11,14 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use crate::boxes::{Boxes, contains};
 use crate::digits::{Digits, PerAxis};
 use crate::tree::Tree;
-use crate::{Piece, TileId, spend};
+use crate::{KEY, Piece, TileId, VALUE, spend};
 
 pub use paint::LayoutError;
 
 /// A run of a layout takes about as much time and memory as so many pieces.
 const PIECES_PER_RUN: u64 = 8;
+/// More runs than this leave the host's cache, and a search of them all becomes slow.
+const MOST_RUNS_SEARCHED: usize = 4096;
 
 /// A map from each row-major index of a tensor to a tile and a *slot*: its offset, in elements,
 /// in the tensor's block of memory on that tile. It is a set of boxes, each affine.
@@ -34,6 +36,8 @@ pub struct Layout {
     /// The slots before each block, and then all of them.
     slots_before: Vec<u64>,
     tree: OnceLock<Tree>,
+    /// For very many runs: the one at the start of each of as many equal stretches of the indices.
+    directory: OnceLock<Vec<usize>>,
     fingerprint: OnceLock<u64>,
 }
 
@@ -62,7 +66,7 @@ impl Layout {
         for on_tile in pieces.chunk_by_mut(|a, b| a.0 == b.0) {
             let mut slot = 0;
             for (_, piece) in on_tile {
-                *piece = piece.clone().packed_from(0, slot);
+                *piece = piece.clone().packed_from(KEY, slot);
                 slot += piece.count();
             }
         }
@@ -71,15 +75,15 @@ impl Layout {
 
     /// Pieces that map (slot, index), and name each index once and each slot of a tile at most once.
     pub fn from_pieces(mut pieces: Vec<(TileId, Piece)>) -> Self {
-        pieces.iter_mut().for_each(|(_, piece)| piece.sort_by(1));
-        let digits = Digits::fitting(pieces.iter().map(|(_, piece)| piece), 1);
+        pieces.iter_mut().for_each(|(_, piece)| piece.sort_by(VALUE));
+        let digits = Digits::fitting(pieces.iter().map(|(_, piece)| piece), VALUE);
         if digits.rank() == 1 {
-            pieces.sort_unstable_by_key(|(_, piece)| piece.base[1]);
+            pieces.sort_unstable_by_key(|(_, piece)| piece.base[VALUE]);
         }
         let mut used = FxHashMap::<TileId, u64>::default();
         for (tile, piece) in &pieces {
             let used = used.entry(*tile).or_default();
-            *used = (piece.bounds(0).end as u64).max(*used);
+            *used = (piece.bounds(KEY).end as u64).max(*used);
         }
         let len = pieces.iter().map(|(_, piece)| piece.count() as u64).sum();
 
@@ -89,11 +93,13 @@ impl Layout {
             digits.boxes(piece, 1, &mut |part| {
                 let sides = digits.bounds(&part, 1);
                 let mut steps = PerAxis::from_elem(0, digits.rank());
-                part.dims.iter().for_each(|dim| steps[digits.axis_of(dim.step[1]).0] = dim.step[0]);
+                part.dims
+                    .iter()
+                    .for_each(|dim| steps[digits.axis_of(dim.step[VALUE]).0] = dim.step[KEY]);
                 let corner: i64 =
                     sides.iter().zip(&steps).map(|(side, step)| side.start * step).sum();
                 boxes.push(&sides);
-                homes.push((tile, part.base[0] - corner));
+                homes.push((tile, part.base[KEY] - corner));
                 strides.extend(steps);
             });
         }
@@ -112,8 +118,19 @@ impl Layout {
         blocks.sort_unstable_by_key(|&(tile, _)| tile);
         let ends = blocks.iter().scan(0, |end, &(_, slots)| Some((*end += slots, *end).1));
         let slots_before = std::iter::once(0).chain(ends).collect();
-        let (tree, fingerprint) = Default::default();
-        Self { len, digits, boxes, homes, strides, blocks, slots_before, tree, fingerprint }
+        let (tree, directory, fingerprint) = Default::default();
+        Self {
+            len,
+            digits,
+            boxes,
+            homes,
+            strides,
+            blocks,
+            slots_before,
+            tree,
+            directory,
+            fingerprint,
+        }
     }
 
     /// With the index that [`Layout::locate`] would otherwise build when it is first needed.
@@ -123,6 +140,16 @@ impl Layout {
             self.tree.get_or_init(|| Tree::new(&self.boxes));
         }
         self
+    }
+
+    /// The same, so many tiles further on.
+    #[must_use]
+    pub fn shifted(&self, tiles: i64) -> Self {
+        let moved = |tile: TileId| TileId((i64::from(tile.0) + tiles) as u32);
+        let homes = self.homes.iter().map(|&(tile, origin)| (moved(tile), origin)).collect();
+        let used = self.blocks.iter().map(|&(tile, slots)| (moved(tile), slots)).collect();
+        let (digits, boxes) = (self.digits.clone(), self.boxes.clone());
+        Self::new(self.len, digits, boxes, homes, self.strides.clone(), used)
     }
 
     /// The number of elements.
@@ -190,17 +217,17 @@ impl Layout {
         let (tile, slot) = (self.blocks[block].0, (serial - self.slots_before[block]) as i64);
         let mut found = None;
         for (_, piece) in self.pieces().filter(|&(home, _)| home == tile) {
-            piece.clip(1, slot..slot + 1, &mut |point| found = Some(point.base[0] as u64));
+            piece.clip(VALUE, slot..slot + 1, &mut |point| found = Some(point.base[KEY] as u64));
         }
         (tile, found)
     }
 
     fn locate_in_runs(&self, piece: Piece, emit: &mut dyn FnMut(TileId, Piece)) {
-        let bounds = piece.bounds(1);
-        let runs = self.boxes.touching_sorted(&bounds);
+        let bounds = piece.bounds(VALUE);
+        let runs = self.boxes.touching_sorted(&bounds, self.runs_near(&bounds));
         // Rows that lie far apart span many runs that they do not touch.
-        if let Some(outer) = piece.outermost(1, |_| true) {
-            let (rows, stride) = (piece.dims[outer].len, piece.dims[outer].step[1]);
+        if let Some(outer) = piece.outermost(VALUE, |_| true) {
+            let (rows, stride) = (piece.dims[outer].len, piece.dims[outer].step[VALUE]);
             if rows < runs.len() as i64 && rows * stride >= bounds.end - bounds.start {
                 return (0..rows)
                     .for_each(|row| self.locate_in_runs(piece.slice(outer, row..row + 1), emit));
@@ -208,6 +235,24 @@ impl Layout {
         }
         let bounds = [bounds];
         runs.for_each(|index| self.clip_to_box(piece.clone(), index, &bounds, 0, emit));
+    }
+
+    /// Some runs, among which are all that touch `indices`.
+    fn runs_near(&self, indices: &Range<i64>) -> Range<usize> {
+        let runs = self.boxes.len();
+        if runs <= MOST_RUNS_SEARCHED {
+            return 0..runs;
+        }
+        let stretch = (self.len as usize).div_ceil(runs);
+        let directory = self.directory.get_or_init(|| {
+            let mut directory = Vec::with_capacity(runs);
+            for run in 0..runs {
+                directory.resize((self.boxes.get(run)[0].end as usize).div_ceil(stretch), run);
+            }
+            directory
+        });
+        let after = directory.get((indices.end as usize).div_ceil(stretch));
+        directory[indices.start as usize / stretch]..after.map_or(runs, |run| run + 1)
     }
 
     /// Emits what lies in one box of an aligned `piece`, which is within `bounds` and needs no
@@ -228,7 +273,7 @@ impl Layout {
             return emit(tile, piece);
         };
         let (place, modulus) = (self.digits.place(axis), self.digits.modulus(axis));
-        let start = if axis == 0 { piece.base[1] } else { piece.base[1] % modulus };
+        let start = if axis == 0 { piece.base[VALUE] } else { piece.base[VALUE] % modulus };
         let range = sides[axis].start * place..sides[axis].end * place;
         piece.clip_low_digits(1, modulus, start, &range, &mut |part| {
             self.clip_to_box(part, index, bounds, axis + 1, emit);

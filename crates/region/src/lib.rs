@@ -20,12 +20,12 @@ mod view;
 use std::fmt;
 
 pub use cover::{first_overlap, first_uncovered};
-pub use effort::{bounded, foresee, spend};
+pub use effort::{bounded, foresee, is_bounded, pieces_spent, spend};
 pub use layout::{Layout, LayoutError};
-pub use nest::{Dim, Nest, Pattern, Piece};
+pub use nest::{Dim, KEY, Nest, Pattern, Piece, VALUE};
 pub use renaming::Renaming;
 pub use split::Split;
-pub use view::{Listed, MAX_ELEMENTS, MAX_RANK, Slice, View, checked_len};
+pub use view::{Indices, Listed, MAX_ELEMENTS, MAX_RANK, Slice, View, checked_len};
 
 /// A tile, numbered across the IPUs of one replica.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -28,11 +28,16 @@ pub struct Nest<const TRACKS: usize> {
     pub dims: SmallVec<[Dim<TRACKS>; INLINE_DIMS]>,
 }
 
-/// A strided set of indices.
+/// A strided set of indices: keys with no values.
 pub type Pattern = Nest<1>;
 
-/// A strided part of a map between two index spaces. Views and layouts leave track 0 alone, for
-/// the caller to tell which element is which, and translate track 1.
+/// The track that a [`Piece`] maps from, and the only one of a [`Pattern`].
+pub const KEY: usize = 0;
+/// The track that a [`Piece`] maps to.
+pub const VALUE: usize = 1;
+
+/// A strided part of a map between two index spaces, written (key, value). Views and layouts leave
+/// the keys alone, for the caller to tell which element is which, and translate the values.
 pub type Piece = Nest<2>;
 
 impl<const T: usize> Clone for Nest<T> {
@@ -107,7 +112,7 @@ impl<const T: usize> Nest<T> {
         if visited.dims.iter().any(|dim| dim.step == [0]) {
             visited.dims.retain(|dim| dim.step != [0]);
         }
-        visited.sorted_by(0)
+        visited.sorted_by(KEY)
     }
 
     /// The normal form for one track: its loops run upwards with the greatest step first, and
@@ -218,7 +223,10 @@ impl<const T: usize> Nest<T> {
     /// [`Nest::map`] may apply them. The track must not be negative.
     pub fn align(mut self, track: usize, radix: i64, emit: &mut dyn FnMut(Self)) {
         self.run_upwards(track);
-        // Most steps are settled without dividing.
+        // Quotient and remainder are affine as long as the remainder never carries. A loop whose
+        // step is a multiple of the radix leaves the remainder alone, so only the others count, and
+        // if all their reach fits in what is left of the radix, nothing need be cut. Most steps
+        // are settled without dividing.
         let carries = |dim: &Dim<T>| match dim.step[track] {
             step if step <= radix => 0 < step && step < radix,
             step => step % radix != 0,
@@ -237,6 +245,8 @@ impl<const T: usize> Nest<T> {
         let Dim { len, step } = self.dims[outer];
         let stride = step[track];
         let period = radix / num_integer::gcd(radix, stride);
+        // After `period` rounds the remainder is back where it began. So a long loop becomes one
+        // over periods, which cannot carry, round one of a period: the cuts do not grow with `len`.
         if len >= 2 * period {
             let whole = len - len % period;
             if whole < len {
@@ -248,6 +258,8 @@ impl<const T: usize> Nest<T> {
                 .align(track, radix, emit);
         }
         let inner_reach = reach - (len - 1) * stride;
+        // Rounds that stay below the radix together are one part. A round that carries by itself
+        // has one loop fewer, so the recursion ends.
         let mut round = 0;
         while round < len {
             let room = radix - 1 - inner_reach - (start + round * stride) % radix;
@@ -293,6 +305,9 @@ impl<const T: usize> Nest<T> {
             distance if stride == 1 => distance.min(len),
             distance => ((distance + stride - 1) / stride).min(len),
         };
+        // Round r covers `start + r * stride` and `inner_reach` more, and both ends rise with r. So
+        // the rounds that are wholly in the range are consecutive, and are one part. Only those at
+        // its two ends are cut further, each with one loop fewer.
         let touching = first_at(range.start - inner_reach)..first_at(range.end);
         let inside = first_at(range.start)..first_at(range.end - inner_reach);
         let mut round = touching.start;
@@ -343,9 +358,9 @@ impl<const T: usize> Nest<T> {
 impl Pattern {
     /// The blocks of `size` indices that it touches, as patterns of block numbers.
     pub fn blocks(&self, size: i64, emit: &mut dyn FnMut(Pattern)) {
-        self.clone().align(0, size, &mut |part| {
+        self.clone().align(KEY, size, &mut |part| {
             // A loop that is no multiple of the size stays inside one block.
-            emit(part.map(|[index]| [index / size]).track(0));
+            emit(part.map(|[index]| [index / size]).track(KEY));
         });
     }
 }

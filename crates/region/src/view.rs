@@ -3,16 +3,19 @@
 mod listed;
 mod node;
 mod slice;
+mod taken;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use ipusim_diagnostic::{Result, diagnostic};
 
-use crate::{Piece, Renaming, TensorId};
+use crate::{Piece, Renaming, TensorId, VALUE};
 pub use listed::Listed;
 use node::Node;
 pub use slice::Slice;
+pub use taken::Indices;
+use taken::Taken;
 
 /// The most elements in a tensor or a view.
 pub const MAX_ELEMENTS: u64 = 1 << 40;
@@ -137,6 +140,25 @@ impl View {
         Ok(view)
     }
 
+    /// The entries of a dimension at `indices`, in their order.
+    pub fn take(&self, dim: usize, indices: Indices) -> Result<Self> {
+        self.check_dim(dim)?;
+        let len = self.shape[dim] as i64;
+        if let Some(place) = indices.first_outside(len) {
+            let outside = self.index(dim, indices.items()[place]);
+            return outside
+                .map_err(|error| error.with_note(format!("it is item {place} of its list")));
+        }
+        let mut shape = self.shape.clone();
+        shape[dim] = indices.items().len() as u64;
+        if checked_len(&shape)? == 0 {
+            return self.slice(dim, 0..0)?.reshape(&shape);
+        }
+        let inner = shape[dim + 1..].iter().product::<u64>() as i64;
+        let taken = Taken { part: self.as_part()?, indices, len, inner };
+        Ok(Self::row_major(Node::Taken(taken), &shape))
+    }
+
     /// The same elements in another shape.
     pub fn reshape(&self, shape: &[u64]) -> Result<Self> {
         if checked_len(shape)? != self.len() {
@@ -240,7 +262,7 @@ impl View {
         let is_row_major = self.is_row_major();
         move |mut piece, emit| {
             if is_row_major {
-                piece.run_upwards(1);
+                piece.run_upwards(VALUE);
                 return self.source.map(piece, emit);
             }
             strided.map(piece, &mut |piece| self.source.map(piece, emit))

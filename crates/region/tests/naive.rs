@@ -52,8 +52,15 @@ struct Listed(Vec<u64>, Vec<(u32, i64)>);
 impl Listed {
     fn gather(&self, shape: Vec<u64>, source: impl Fn(Vec<u64>) -> Vec<u64>) -> Self {
         let element = |mut position: u64| {
-            let mut at: Vec<u64> =
-                shape.iter().rev().map(|len| (position % len, position /= len).0).collect();
+            let mut at: Vec<u64> = shape
+                .iter()
+                .rev()
+                .map(|len| {
+                    let digit = position % len;
+                    position /= len;
+                    digit
+                })
+                .collect();
             at.reverse();
             self.1[source(at).iter().zip(&self.0).fold(0, |flat, (i, len)| flat * len + i) as usize]
         };
@@ -71,7 +78,7 @@ fn apply(view: View, listed: Listed, dice: [u64; 5], tensor: u32) -> (View, List
         at[dim] = to(at[dim]);
         at
     };
-    match dice[0] % 6 {
+    match dice[0] % 7 {
         0 | 1 => {
             let (start, step) = (dice[2] % shape[dim], 1 + dice[3] % 3);
             let mut picks: Vec<u64> = (start..shape[dim]).step_by(step as usize).collect();
@@ -103,6 +110,14 @@ fn apply(view: View, listed: Listed, dice: [u64; 5], tensor: u32) -> (View, List
         4 => {
             let new = [&[2], &shape[..]].concat();
             (view.broadcast_to(&new).unwrap(), listed.gather(new, |at| at[1..].to_vec()))
+        }
+        5 => {
+            let len = shape[dim] as i64;
+            let draw = |place: u64| i64::from((dice[2] >> (8 * place)) as u8) % (2 * len) - len;
+            let picks = Vec::from_iter((0..1 + dice[3] % 6).map(draw));
+            let source = |at| changing(at, &|i| picks[i as usize].rem_euclid(len) as u64);
+            let taken = view.take(dim, picks.iter().copied().collect()).unwrap();
+            (taken, listed.gather(with(picks.len() as u64), source))
         }
         _ => {
             let other = with(1 + dice[2] % 3);
@@ -231,4 +246,39 @@ fn pieces_do_not_grow_with_elements() {
     assert_eq!(Layout::painted(1 << 38, &claims).unwrap().pieces().len(), 2);
     assert_eq!(first_overlap(&[even.clone(), odd.clone()], 2, |_, _, _| true), None);
     assert_eq!(first_uncovered(&Pattern::run([0], 1 << 38), &[even, odd]), None);
+}
+
+#[test]
+fn a_layout_of_very_many_runs_finds_every_element() {
+    let len = |run: u32| if run % 1000 == 7 { 900 } else { 1 + u64::from(run * run % 5) };
+    let layout = Layout::from_runs((0..6000).map(|run| (TileId(run % 11), len(run))));
+    let (homes, end) = (homes(&layout), layout.len() as i64);
+    for (start, len) in (0..end).map(|start| (start, (1 + start % 9).min(end - start))) {
+        let mut found = BTreeMap::new();
+        layout.locate(Piece::run([start; 2], len), &mut |tile, part| {
+            found.extend(tuples(&part).into_iter().map(|[index, slot]| (index, (tile, slot))));
+        });
+        assert!(found.iter().eq(homes.range(start..start + len)), "{len} from {start}");
+    }
+}
+
+#[test]
+fn the_example_in_the_architecture_page() {
+    let nest = |base, loops: &[(i64, [i64; 2])]| {
+        loops.iter().fold(Piece::point(base), |piece, &(len, step)| piece.with_dim(len, step))
+    };
+    let columns =
+        |tile| (TileId(tile), nest([0, 3 * i64::from(tile)], &[(4, [3, 6]), (3, [1, 1])]));
+    let layout = Layout::from_pieces(vec![columns(0), columns(1)]);
+    let x = View::of_tensor(TensorId(0), &[4, 6]);
+    let pieces = x.slice(0, 1..3).unwrap().slice(1, 2..5).unwrap().pieces();
+    let [(_, piece)] = &pieces[..] else { panic!("{pieces:?}") };
+    assert_eq!(piece.clone().sorted_by(0), nest([0, 8], &[(2, [3, 6]), (3, [1, 1])]));
+
+    let mut located = BTreeMap::new();
+    layout.locate(piece.clone(), &mut |tile, piece| {
+        assert_eq!(located.insert(tile.0, piece.sorted_by(0)), None);
+    });
+    assert_eq!(located[&0], nest([0, 5], &[(2, [3, 3])]));
+    assert_eq!(located[&1], nest([1, 3], &[(2, [3, 3]), (2, [1, 1])]));
 }

@@ -5,37 +5,54 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use ipusim_diagnostic::Result;
 use ipusim_graph::Tensor;
+use ipusim_graph::internal::*;
 use ipusim_machine::Bytes;
-use ipusim_region::{Piece, TensorId, TileId};
-use ipusim_schedule::{BufferId, Delivery, Movement, Place, Receipt, Schedule, Task, Transfer};
+use ipusim_region::{KEY, Piece, TensorId, TileId};
+use ipusim_schedule::{
+    BufferId, Delivery, Movement, Place, Reception, SCRATCH_BUFFERS, Schedule, Task, TaskBuffers,
+    Transfer,
+};
 use memmap2::{MmapMut, MmapRaw};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::WORTH_THREADS;
 use crate::host::Budget;
+use crate::packing::Packing;
 use crate::shared::Shared;
 
-/// Tiles start on cache lines, so that threads share none.
-const TILE_ALIGN: Bytes = Bytes(64);
 /// A smaller arena would take longer to clear as huge pages than to fault in as small ones.
 #[cfg(target_os = "linux")]
 const WORTH_HUGE_PAGES: Bytes = Bytes(8 << 20);
 /// Larger scratch space stays in the arena: the host's caches could not hold it anyway.
 const MOST_BORROWED: Bytes = Bytes(4 << 20);
 
-pub(crate) struct Arena<'a> {
-    schedule: &'a Schedule,
+pub(crate) struct Arena {
+    schedule: Arc<Schedule>,
     memory: MmapRaw,
-    /// For each tile up to the last in use: its offset in a replica, less its lowest data address.
-    origins: Vec<i64>,
+    packing: Packing,
     replica_bytes: usize,
     /// Where, after the last replica, a step's multicasts wait for their receivers.
     gathered: Bytes,
     passing: Passing,
+}
+
+/// A compute set's scratch buffers on one tile.
+pub(crate) struct Scratch<'a> {
+    buffers: TaskBuffers,
+    blocks: [Option<Shared<'a>>; SCRATCH_BUFFERS],
+}
+
+impl<'a> Scratch<'a> {
+    /// The tile's block of `buffer`, if that is one of them.
+    #[inline]
+    pub fn block(&self, buffer: BufferId) -> Option<Shared<'a>> {
+        self.blocks[self.buffers.scratch_number(buffer)?]
+    }
 }
 
 /// The scratch buffers that are dead once a tile's vertices have run, as nothing is moved out.
@@ -48,26 +65,32 @@ impl Passing {
     }
 }
 
-impl<'a> Arena<'a> {
-    /// Each tile gets the peak of its allocation, zeroed, less any borrowed blocks at the top.
-    pub fn new(schedule: &'a Schedule, budget: &mut Budget) -> Result<Self> {
+/// The addresses that a block is packed by. A tensor whose old values may be kept has addresses of
+/// its own, past any tile's, since others use its real ones while it is dead.
+#[inline]
+fn on_host(schedule: &Schedule, place: Place, block: Range<Bytes>) -> Range<Bytes> {
+    const APART: Bytes = Bytes(1 << 40);
+    let kept = schedule.kept().binary_search_by_key(&place.buffer, |&tensor| tensor.into());
+    let shift = kept.map_or(Bytes::ZERO, |number| APART * (number as u64 + 1));
+    block.start + shift..block.end + shift
+}
+
+impl Arena {
+    /// Each tile gets the addresses that its blocks use, zeroed, but for those that are borrowed.
+    pub fn new(schedule: &Arc<Schedule>, budget: &mut Budget) -> Result<Self> {
         let (tree, allocation) = (schedule.tree(), schedule.allocation());
         let launches = || tree.sites().filter(|&site| matches!(tree.task(site), Task::Execute(_)));
         let passing = launches().filter(|&site| schedule.work(site).after.deliveries().is_empty());
-        let passing = Passing(passing.map(|site| schedule.scratch(site)).collect());
+        let passing = passing.flat_map(|site| {
+            let own = schedule.buffers(site);
+            (0..schedule.work(site).scratch_buffers()).map(move |number| own.scratch(number))
+        });
+        let passing = Passing(passing.collect());
 
-        let span = allocation.tiles().last().map_or(0, |(tile, _)| tile.index() + 1);
-        let (mut origins, mut tops) = (vec![0; span], vec![Bytes::ZERO; span]);
-        for (Place { buffer, tile }, block) in allocation.blocks() {
-            if block.end > tops[tile.index()] && !passing.borrows(buffer, &block) {
-                tops[tile.index()] = block.end;
-            }
-        }
-        let mut replica = Bytes::ZERO;
-        for (tile, data) in allocation.tiles() {
-            origins[tile.index()] = (replica.0 as i64).wrapping_sub(data.start.0 as i64);
-            replica += (tops[tile.index()].max(data.start) - data.start).round_up(TILE_ALIGN);
-        }
+        let kept =
+            allocation.blocks().filter(|(place, block)| !passing.borrows(place.buffer, block));
+        let (packing, replica) =
+            Packing::new(kept.map(|(place, block)| (place.tile, on_host(schedule, place, block))));
         let tiles = replica * schedule.graph().replicas().into();
         let gathered = launches().map(|site| schedule.work(site).before.multicast_bytes()).max();
         let total = tiles + gathered.unwrap_or_default();
@@ -81,9 +104,9 @@ impl<'a> Arena<'a> {
         }
         let replica_bytes = replica.0 as usize;
         Ok(Self {
-            schedule,
+            schedule: schedule.clone(),
             memory: memory.into(),
-            origins,
+            packing,
             replica_bytes,
             gathered: tiles,
             passing,
@@ -95,29 +118,37 @@ impl<'a> Arena<'a> {
     pub fn block(&self, replica: u32, place: Place) -> Shared<'_> {
         let block =
             self.schedule.allocation().block(place).expect("a buffer in use has an address");
-        let offset = replica as usize * self.replica_bytes
-            + (self.origins[place.tile.index()] + block.start.0 as i64) as usize;
-        self.whole().part(Bytes(offset as u64), block.end - block.start)
+        let block = on_host(&self.schedule, place, block);
+        let replica = Bytes((replica as usize * self.replica_bytes) as u64);
+        self.whole()
+            .part(replica + self.packing.offset(place.tile, block.start), block.end - block.start)
     }
 
-    /// A compute set's scratch space on a tile, if it has any. It may be in `spare`.
+    /// The first `count` scratch buffers of a compute set on a tile. They may be in `spare`.
     pub fn scratch<'s>(
         &'s self,
-        replica: u32,
-        place: Place,
-        spare: &'s mut Vec<u64>,
-    ) -> Option<Shared<'s>> {
-        let block = self.schedule.allocation().block(place)?;
-        if !self.passing.borrows(place.buffer, &block) {
-            return Some(self.block(replica, place));
+        (replica, tile): (u32, TileId),
+        (buffers, count): (TaskBuffers, usize),
+        spare: &'s mut [Vec<u64>; SCRATCH_BUFFERS],
+    ) -> Scratch<'s> {
+        let mut blocks = [None; SCRATCH_BUFFERS];
+        for (number, spare) in spare.iter_mut().enumerate().take(count) {
+            let place = Place { buffer: buffers.scratch(number), tile };
+            let Some(block) = self.schedule.allocation().block(place) else { continue };
+            blocks[number] = Some(if self.passing.borrows(place.buffer, &block) {
+                let len = (block.end - block.start).0 as usize;
+                spare.resize(spare.len().max(len.div_ceil(size_of::<u64>())), 0);
+                Shared::of(&mut bytemuck::cast_slice_mut(spare)[..len])
+            } else {
+                self.block(replica, place)
+            });
         }
-        let len = (block.end - block.start).0 as usize;
-        spare.resize(spare.len().max(len.div_ceil(size_of::<u64>())), 0);
-        Some(Shared::of(&mut bytemuck::cast_slice_mut(spare)[..len]))
+        Scratch { buffers, blocks }
     }
 
     fn whole(&self) -> Shared<'_> {
-        Shared::new(self.memory.as_mut_ptr(), self.memory.len())
+        // SAFETY: the map is valid for as long as `self` is borrowed.
+        unsafe { Shared::new(self.memory.as_mut_ptr(), self.memory.len()) }
     }
 
     /// Where a multicast is gathered.
@@ -135,7 +166,7 @@ impl<'a> Arena<'a> {
                 unsafe {
                     self.transfer(movement, delivery, [to, from]);
                     if let Some(gathered) = runs.next() {
-                        runs.for_each(|run| self.echo(to, delivery.bytes, [gathered, run]));
+                        runs.for_each(|run| self.copy_run(to, delivery.bytes, [gathered, run]));
                     }
                 }
             });
@@ -151,7 +182,7 @@ impl<'a> Arena<'a> {
             if let Some((_, first)) = movement.multicast(delivery).next() {
                 // SAFETY: each multicast has its own place, and `self` is borrowed uniquely.
                 unsafe {
-                    self.gather(movement, delivery, replica, (self.gathered(delivery), first))
+                    self.gather(movement, delivery, replica, (|_| self.gathered(delivery), first))
                 };
             }
         });
@@ -161,17 +192,24 @@ impl<'a> Arena<'a> {
     ///
     /// # Safety
     /// No other thread may be using the tile's `scratch`, or writing what the movement reads.
-    pub unsafe fn receive(&self, movement: &Movement, replica: u32, tile: TileId, scratch: Shared) {
-        for receipt in movement.receipts(tile) {
+    pub unsafe fn receive(
+        &self,
+        movement: &Movement,
+        replica: u32,
+        tile: TileId,
+        scratch: &Scratch,
+    ) {
+        let block = |buffer| scratch.block(buffer).expect("what a tile receives has a block");
+        for reception in movement.receptions(tile) {
             // SAFETY: the caller's promise; no source is in scratch space; `run` checks the bounds.
             unsafe {
-                match receipt {
-                    Receipt::Whole(delivery) => {
-                        self.gather(movement, delivery, replica, (scratch, Bytes::ZERO))
+                match reception {
+                    Reception::Unicast(delivery) => {
+                        self.gather(movement, delivery, replica, (block, Bytes::ZERO))
                     }
-                    Receipt::Echo(delivery, offset) => {
+                    Reception::Multicast(delivery, buffer, offset) => {
                         let from = self.gathered(delivery).run(Bytes::ZERO, delivery.bytes);
-                        let to = scratch.run(offset, delivery.bytes);
+                        let to = block(buffer).run(offset, delivery.bytes);
                         to.copy_from_nonoverlapping(from, delivery.bytes.0 as usize)
                     }
                 }
@@ -179,20 +217,22 @@ impl<'a> Arena<'a> {
         }
     }
 
-    /// Does the transfers of a delivery into `target`, which stands for their block from `first` on.
+    /// Does the transfers of a delivery into what `target` gives for their block from `first` on.
     ///
     /// # Safety
     /// As [`Arena::transfer`].
-    unsafe fn gather(
+    unsafe fn gather<'s>(
         &self,
         movement: &Movement,
         delivery: &Delivery,
         replica: u32,
-        (target, first): (Shared, Bytes),
+        (target, first): (impl Fn(BufferId) -> Shared<'s>, Bytes),
     ) {
         let size = delivery.element_size;
         let skipped = (first.0 >> size.trailing_zeros()) as i64;
-        for (Transfer { from, base: [to, start], .. }, dims) in movement.transfers(delivery) {
+        for (Transfer { to: place, from, base: [to, start] }, dims) in movement.transfers(delivery)
+        {
+            let target = target(place.buffer);
             // SAFETY: the caller's promise, and no destination of a movement overlaps any source.
             unsafe {
                 target.copy_from(self.block(replica, from), size, [to - skipped, start], dims)
@@ -214,7 +254,7 @@ impl<'a> Arena<'a> {
     ///
     /// # Safety
     /// As [`Arena::transfer`].
-    unsafe fn echo(&self, replica: u32, bytes: Bytes, runs: [(Place, Bytes); 2]) {
+    unsafe fn copy_run(&self, replica: u32, bytes: Bytes, runs: [(Place, Bytes); 2]) {
         let [from, to] = runs.map(|(place, offset)| self.block(replica, place).run(offset, bytes));
         // SAFETY: the caller's promise, and `run` checked the bounds.
         unsafe { to.copy_from_nonoverlapping(from, bytes.0 as usize) };
@@ -225,7 +265,7 @@ impl<'a> Arena<'a> {
         let host = Shared::of(host);
         self.for_each_piece(tensor, |tile, stored, piece| {
             let (block, piece) =
-                (self.block(replica, Place { buffer: stored.into(), tile }), piece.sorted_by(0));
+                (self.block(replica, Place { buffer: stored.into(), tile }), piece.sorted_by(KEY));
             // SAFETY: `host` is borrowed uniquely, and each position is in one piece.
             unsafe { host.copy_from(block, tensor.dtype().size(), piece.base, &piece.dims) };
         });
@@ -285,7 +325,7 @@ impl<'a> Arena<'a> {
     /// # Safety
     /// No other thread may be using those slots.
     unsafe fn store(&self, replica: u32, place: Place, size: u64, piece: &Piece, host: &[u8]) {
-        let piece = piece.swapped().sorted_by(0);
+        let piece = piece.swapped().sorted_by(KEY);
         // SAFETY: the caller's promise; `host` is only read.
         unsafe {
             self.block(replica, place).copy_from(

@@ -5,85 +5,30 @@
 #![allow(unsafe_code)]
 
 mod fence;
+mod lapses;
 mod poison;
 mod races;
+mod record;
 
 use std::cell::Cell;
 use std::ops::Range;
 
-use ipusim_graph::{CodeletRef, ComputeSetId, VertexId};
-use ipusim_schedule::{CountedLog, Schedule, SiteId};
+use ipusim_graph::internal::*;
+use ipusim_graph::{CodeletRef, VertexId};
+use ipusim_schedule::Measure;
 use ipusim_sentry::Mishap;
 use ipusim_vertex::{
-    DType, Extent, Fault, Field, FieldId, Form, Inspection, Kind, Outcome, Role, Rounding, Shape,
-    Vector, Vertex,
+    DType, Extent, Fallback, Fault, Field, FieldId, Form, Inspection, Kind, Outcome, Role,
+    Rounding, Shape, Turn, Vector, Vertex,
 };
-use rustc_hash::FxHashMap;
 
-use crate::holes::Holes;
 use crate::vertices::Launch;
 use fence::Fence;
+pub(crate) use lapses::Lapses;
+use lapses::{Lapse, LateWrite};
 use poison::Poison;
 use races::Races;
-
-/// The state that vertices have changed.
-pub(crate) type States = FxHashMap<VertexId, Vec<u8>>;
-
-/// Something to keep of a vertex's run.
-pub(crate) enum Remark {
-    Counted(VertexId, u64),
-    State(VertexId, Vec<u8>),
-    /// It did not write these elements of this edge.
-    Unwritten(VertexId, usize, Vec<Range<usize>>),
-}
-
-/// What one replica keeps.
-#[derive(Default)]
-pub(crate) struct Record {
-    pub holes: Holes,
-    states: FxHashMap<ComputeSetId, States>,
-    counted: CountedLog,
-    /// The cycles and the runs of each counted vertex, so far.
-    totals: FxHashMap<(ComputeSetId, VertexId), (u64, u64)>,
-}
-
-impl Record {
-    pub fn states(&self, set: ComputeSetId) -> Option<&States> {
-        self.states.get(&set)
-    }
-
-    pub fn mean_cycles(&self) -> impl Iterator<Item = (ComputeSetId, VertexId, u64)> {
-        self.totals.iter().map(|(&(set, vertex), (cycles, runs))| (set, vertex, cycles / runs))
-    }
-
-    pub fn note(
-        &mut self,
-        schedule: &Schedule,
-        (site, set): (SiteId, ComputeSetId),
-        remarks: Vec<Remark>,
-        decisions: &mut Vec<u64>,
-    ) {
-        let mut counted = Vec::new();
-        for remark in remarks {
-            match remark {
-                Remark::Counted(vertex, cycles) => {
-                    let (total, runs) = self.totals.entry((set, vertex)).or_default();
-                    (*total, *runs) = (total.saturating_add(cycles), *runs + 1);
-                    counted.push((vertex, cycles));
-                }
-                Remark::State(vertex, state) => {
-                    self.states.entry(set).or_default().insert(vertex, state);
-                }
-                Remark::Unwritten(vertex, edge, places) => {
-                    self.holes.add(schedule, (site, set, vertex, edge), &places);
-                }
-            }
-        }
-        if !counted.is_empty() {
-            self.counted.record(schedule, site, &counted, decisions);
-        }
-    }
-}
+pub(crate) use record::{Record, Remark, States, Tiles};
 
 /// One run of elements of a vertex. It exists only while [`Checked::run`] has the use of them.
 #[derive(Clone, Copy)]
@@ -97,6 +42,10 @@ struct Run {
     dtype: DType,
     start: *mut u8,
     len: usize,
+    /// Whether a fenced codelet has it where it lies, and not as a copy.
+    is_bare: bool,
+    /// Whether it starts with values that the codelet may leave as they are.
+    has_values: bool,
 }
 
 impl Run {
@@ -105,9 +54,15 @@ impl Run {
         unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 
-    fn bytes_mut(&mut self) -> &mut [u8] {
+    /// # Safety
+    /// The run must be one that may be written, and no copy of it may be in use.
+    unsafe fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `bytes`, and a run that is written overlaps no other.
         unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
+    }
+
+    fn elements(&self) -> usize {
+        self.len / self.element_size()
     }
 
     fn values(&self) -> Vector<'_> {
@@ -132,7 +87,7 @@ impl Run {
 struct Tools {
     runs: Vec<Run>,
     pointers: Vec<*mut u8>,
-    /// The in-out runs as they were at first.
+    /// The runs that have values, as they were at first, unless the fence has them.
     saved: Vec<u8>,
     fence: Fence,
     races: Races,
@@ -144,14 +99,30 @@ thread_local! {
 
 /// One vertex of a checked codelet.
 pub(crate) struct Checked<'a> {
-    pub launch: &'a Launch<'a>,
-    pub id: VertexId,
-    pub codelet: &'a CodeletRef,
-    pub shape: Shape<'a>,
-    pub rounding: Rounding,
+    launch: &'a Launch<'a>,
+    id: VertexId,
+    codelet: &'a CodeletRef,
+    shape: Shape<'a>,
+    rounding: Rounding,
+    /// Its place among the vertices of its tile.
+    place: u32,
+    wants_counts: bool,
 }
 
-impl Checked<'_> {
+impl<'a> Checked<'a> {
+    pub fn new(
+        launch: &'a Launch<'a>,
+        (id, place): (VertexId, u32),
+        codelet: &'a CodeletRef,
+        shape: Shape<'a>,
+        rounding: Rounding,
+    ) -> Self {
+        let can_be_counted = || matches!(codelet.codelet().fallback(&shape), Fallback::Counted(_));
+        let wants_counts =
+            launch.set.costings().is_counted(id) || launch.counts_all && can_be_counted();
+        Self { launch, id, codelet, shape, rounding, place, wants_counts }
+    }
+
     /// # Safety
     /// As for [`Vertex::from_raw`].
     pub unsafe fn run(
@@ -159,9 +130,11 @@ impl Checked<'_> {
         pointers: &[*mut u8],
         remarks: &mut Vec<Remark>,
     ) -> Result<Outcome, Fault> {
-        if !self.needs_inspection() {
+        if !self.wants_counts && !self.can_make_quiet_mistakes() {
             // SAFETY: the caller's promise.
-            return unsafe { self.call(pointers, &[], None, |_| ()) };
+            let outcome = unsafe { self.call(pointers, &[], None, |_| ()) }?;
+            self.keep(outcome, None, remarks);
+            return Ok(outcome);
         }
         let mut tools = TOOLS.take().unwrap_or_default();
         self.list_runs(pointers, &mut tools.runs);
@@ -172,7 +145,7 @@ impl Checked<'_> {
     }
 
     /// A lone Rust worker with no `Output` has no mistake to make that would not stop it.
-    fn needs_inspection(&self) -> bool {
+    fn can_make_quiet_mistakes(&self) -> bool {
         let signature = self.codelet.signature();
         signature.is_fenced
             || signature.kind == Kind::MultiWorker
@@ -184,7 +157,8 @@ impl Checked<'_> {
     }
 
     fn list_runs(&self, pointers: &[*mut u8], runs: &mut Vec<Run>) {
-        let (set, mut own) = (self.launch.set, 0);
+        let (Launch { schedule, set, work, .. }, mut own) = (self.launch, 0);
+        let kept = schedule.kept();
         let first = set.edges_of(self.id).start;
         for (field, &Field { role, .. }) in self.fields().iter().enumerate() {
             let extents =
@@ -192,126 +166,256 @@ impl Checked<'_> {
             for (row, &Extent { len, dtype, .. }) in extents.iter().enumerate() {
                 let (edge, start, len) =
                     (first + own, pointers[own], (len * dtype.size()) as usize);
-                runs.push(Run { edge, field, row, role, dtype, start, len });
+                let is_kept = || {
+                    !kept.is_empty()
+                        && kept
+                            .binary_search_by_key(&work.operands[edge].buffer, |&x| x.into())
+                            .is_ok()
+                };
+                let has_values = role == Role::InOut || role == Role::Output && is_kept();
+                let is_bare = false;
+                runs.push(Run { edge, field, row, role, dtype, start, len, is_bare, has_values });
                 own += 1;
             }
         }
     }
 
+    /// If a run is used where it is: how far into its tensor's block on the tile.
+    fn offset_of(&self, run: &Run) -> Option<usize> {
+        let Launch { schedule, site, work, .. } = self.launch;
+        let operand = work.operands[run.edge];
+        schedule.buffers(*site).is_tensor(operand.buffer).then_some(operand.offset.0 as usize)
+    }
+
+    fn is_lenient(&self) -> bool {
+        self.launch.schedule.is_lenient()
+    }
+
     fn inspect(&self, tools: &mut Tools, remarks: &mut Vec<Remark>) -> Result<Outcome, Fault> {
         let signature = self.codelet.signature();
         if signature.is_fenced {
-            tools.fence.admit(&mut tools.runs, self.fields())?;
+            let offset = |run: &Run| self.offset_of(run).unwrap_or(0);
+            tools.fence.admit(&mut tools.runs, self.fields(), self.launch.is_trusted, offset)?;
         }
         tools.pointers.clear();
         tools.pointers.extend(tools.runs.iter().map(|run| run.start));
         tools.saved.clear();
         let has = |role| tools.runs.iter().any(|run| run.role == role);
         let has_in_out = has(Role::InOut);
-        if has_in_out && (signature.is_fenced || has(Role::Output)) {
-            let in_outs = tools.runs.iter().filter(|run| run.role == Role::InOut);
-            in_outs.for_each(|run| tools.saved.extend_from_slice(run.bytes()));
+        if !signature.is_fenced && has(Role::Output) {
+            let with_values = tools.runs.iter().filter(|run| run.has_values);
+            with_values.for_each(|run| tools.saved.extend_from_slice(run.bytes()));
         }
-        let unit = self.launch.machine.atomic_store_bytes().0 as usize;
-        tools.races.begin(Some(unit).filter(|_| signature.kind == Kind::MultiWorker));
 
         let (mut outcome, mut inspection) = self.attempt(tools, Poison::First)?;
         let stray_index = inspection.as_mut().and_then(|inspection| inspection.stray_index.take());
+        // What a bare run held is gone, so its vertex cannot run again.
+        let stray_index = stray_index.filter(|_| !tools.runs.iter().any(|run| run.is_bare));
         let (mut all_finite, mut is_suspect) = (true, stray_index.is_some());
         for run in tools.runs.iter().filter(|run| run.role == Role::Output) {
             // A float's poison is a NaN, so one pass serves the search for overflow too.
             if !(run.dtype.is_float() && run.values().is_finite()) {
                 all_finite &= !run.dtype.is_float();
-                is_suspect |= Poison::is_in(run.values());
+                is_suspect |= !self.is_lenient() && Poison::is_in(run.values());
             }
         }
+        self.verdict(tools)?;
         let known = remarks.len();
         if is_suspect {
-            self.repeat(tools, stray_index, remarks)?;
+            (outcome, inspection) = self.repeat(tools, stray_index, remarks)?;
         }
         outcome.expects_non_finite |= (all_finite && !has_in_out) || remarks.len() > known;
-        tools.races.verdict(&tools.runs, &self.launch.work.operands, self.fields())?;
-
-        let Some(inspection) = inspection else { return Ok(outcome) };
-        tools.fence.release(&tools.runs);
-        if let Some(counts) = inspection.counts {
-            let cycles = self.launch.schedule.counted_cycles(signature.kind, &counts);
-            remarks.push(Remark::Counted(self.id, cycles));
+        if signature.is_fenced {
+            self.judge_inputs(tools, remarks)?;
+            tools.fence.release(&tools.runs);
         }
-        if !inspection.changed_state.is_empty() {
-            remarks.push(Remark::State(self.id, inspection.changed_state));
-        }
+        self.keep(outcome, inspection, remarks);
         Ok(outcome)
     }
 
-    /// Runs the vertex again with other poison. What then differs came from the poison.
+    fn judge_inputs(&self, tools: &Tools, remarks: &mut Vec<Remark>) -> Result<(), Fault> {
+        for (run, held) in tools.fence.written_inputs(&tools.runs) {
+            let what = format!("it wrote to `{}`, which is an input", run.name(self.fields()));
+            if !self.is_lenient() {
+                return Err(what.into());
+            }
+            remarks.push(Remark::Lapse(self.id, Lapse::WroteInput, what));
+            if self.offset_of(run).is_some() {
+                let all = (0..).zip(run.bytes().iter().copied());
+                let bytes = all.filter(|&(place, byte)| byte != held[place as usize]).collect();
+                remarks.push(Remark::LateWrite(LateWrite {
+                    vertex: self.id,
+                    edge: run.edge,
+                    bytes,
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    fn verdict(&self, tools: &Tools) -> Result<(), Fault> {
+        let unit = self.launch.machine.atomic_store_bytes().0 as usize;
+        tools.races.verdict(&tools.runs, &self.launch.work.operands, self.fields(), unit)
+    }
+
+    /// Takes what a vertex's last run has left.
+    #[inline(always)]
+    fn keep(
+        &self,
+        outcome: Outcome,
+        inspection: Option<Box<Inspection>>,
+        remarks: &mut Vec<Remark>,
+    ) {
+        let (Launch { set, machine, .. }, signature) = (self.launch, self.codelet.signature());
+        let mut counts = None;
+        if let Some(inspection) = inspection {
+            counts = inspection.counts;
+            if inspection.returned_false {
+                let what = "`compute` returned false".to_owned();
+                remarks.push(Remark::Lapse(self.id, Lapse::ReturnedFalse, what));
+            }
+            if let Some(what) = inspection.misaligned {
+                remarks.push(Remark::Lapse(self.id, Lapse::Misaligned, what));
+            }
+            if signature.is_fenced {
+                *self.launch.tile_state(self.id) = inspection.tile;
+            }
+            if !inspection.changed_state.is_empty() {
+                remarks.push(Remark::State(self.id, inspection.changed_state));
+            }
+        }
+        let charged =
+            Some(outcome.charged).filter(|&x| x > 0 && set.costings().takes_charges(self.id));
+        if counts.is_some() || charged.is_some() {
+            let declared = (!set.costings().is_counted(self.id))
+                .then(|| set.vertices()[self.id.0 as usize].cycles);
+            let measure = Measure::new(
+                signature.kind,
+                machine.workers(),
+                declared,
+                charged.unwrap_or(0),
+                counts,
+            );
+            remarks.push(Remark::Measured(self.id, measure));
+        }
+    }
+
+    /// Runs the vertex again, on what its outputs held or else on other poison. What then differs
+    /// came from the first poison.
     #[cold]
     fn repeat(
         &self,
         tools: &mut Tools,
-        stray: Option<String>,
+        mut stray: Option<String>,
         remarks: &mut Vec<Remark>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(Outcome, Option<Box<Inspection>>), Fault> {
+        if self.codelet.signature().is_fenced && !self.is_lenient() {
+            self.judge_inputs(tools, remarks)?;
+        }
         let written = |run: &&Run| run.role.writes();
         let earlier: Vec<Vec<u8>> =
             tools.runs.iter().filter(written).map(|run| run.bytes().to_vec()).collect();
-        let mut saved = &tools.saved[..];
-        for run in tools.runs.iter_mut().filter(|run| run.role == Role::InOut) {
-            let own = saved.split_off(..run.len).expect("every in-out run was saved");
-            run.bytes_mut().copy_from_slice(own);
+        let (mut saved, is_fenced) = (&tools.saved[..], self.codelet.signature().is_fenced);
+        let is_restored = |run: &Run| run.has_values || is_fenced && self.is_lenient();
+        for (index, run) in tools.runs.iter_mut().enumerate().filter(|(_, run)| is_restored(run)) {
+            let own = match is_fenced {
+                true => tools.fence.original(index),
+                false => saved.split_off(..run.len).expect("every such run was saved"),
+            };
+            // SAFETY: it is an output, an in-out run or a copy, and the codelet is not running.
+            unsafe { run.bytes_mut() }.copy_from_slice(own);
         }
-        self.attempt(tools, Poison::Second)?;
+        let first = std::mem::take(&mut tools.races);
+        let second = self.attempt(tools, Poison::Second)?;
+        tools.races.add_writes_of(&first);
+        self.verdict(tools)?;
 
         for (run, earlier) in tools.runs.iter().filter(written).zip(earlier) {
             let (size, mut unwritten) = (run.element_size(), Vec::<Range<usize>>::new());
             let pairs = earlier.chunks(size).zip(run.bytes().chunks(size)).enumerate();
             for (place, (first, _)) in pairs.filter(|(_, (first, second))| first != second) {
-                if run.role == Role::Output && Poison::is(run.dtype, first) {
+                if run.role == Role::Output && !self.is_lenient() && Poison::is(run.dtype, first) {
                     match unwritten.last_mut() {
                         Some(last) if last.end == place => last.end += 1,
                         _ => unwritten.push(place..place + 1),
                     }
-                } else if let Some(stray) = stray {
-                    return Err(Fault::Failed(stray));
+                } else if let Some(stray) = stray.take() {
+                    if !self.is_lenient() {
+                        return Err(Fault::Failed(stray));
+                    }
+                    remarks.push(Remark::Lapse(self.id, Lapse::StrayRead, stray));
                 }
             }
             if !unwritten.is_empty() {
                 remarks.push(Remark::Unwritten(self.id, run.edge, unwritten));
             }
         }
-        Ok(())
+        Ok(second)
     }
 
-    /// Only a fenced codelet has an inspection.
+    /// Only a codelet that is fenced or counted has an inspection.
     #[inline(always)]
     fn attempt(
         &self,
         tools: &mut Tools,
         poison: Poison,
     ) -> Result<(Outcome, Option<Box<Inspection>>), Fault> {
-        let Tools { runs, pointers, fence, races, .. } = tools;
-        for run in runs.iter_mut().filter(|run| run.role == Role::Output) {
-            poison.spread(run.dtype, run.bytes_mut());
+        let (Tools { runs, pointers, fence, races, .. }, signature) =
+            (tools, self.codelet.signature());
+        let is_poisoned = |run: &&mut Run| {
+            run.role == Role::Output && (poison == Poison::First || !run.has_values)
+        };
+        for run in runs.iter_mut().filter(is_poisoned) {
+            let Launch { schedule, work, .. } = self.launch;
+            let (dtype, buffer) = (run.dtype, work.operands[run.edge].buffer);
+            // SAFETY: it is an output, and the codelet is not running.
+            let bytes = unsafe { run.bytes_mut() };
+            if !schedule.is_lenient() {
+                poison.spread(dtype, bytes);
+            } else if !schedule.is_tensor(buffer) {
+                // Scratch space holds what this thread last had there, which must not show.
+                bytes.fill(0);
+            }
         }
-        races.look(runs);
-        let note = |worker| races.note(runs, worker);
-        if !self.codelet.signature().is_fenced {
+        races.begin(runs, signature.kind == Kind::MultiWorker);
+        let note = |turn: Turn| races.note(runs, self.fields(), turn);
+        let mut inspection =
+            (signature.is_fenced || self.wants_counts).then(|| self.inspection(poison));
+        if !signature.is_fenced {
             // SAFETY: the promise of `run`'s caller.
-            return Ok((unsafe { self.call(pointers, &[], None, note) }?, None));
+            return Ok((
+                unsafe { self.call(pointers, &[], inspection.as_deref_mut(), note) }?,
+                inspection,
+            ));
         }
 
-        fence.paint(poison.margin());
-        let state = self.launch.states.and_then(|states| states.get(&self.id));
-        let mut inspection = Box::new(Inspection {
-            is_repeat: poison == Poison::Second,
-            counts: self.launch.set.costings().is_counted(self.id).then(Vec::new),
-            changed_state: state.cloned().unwrap_or_default(),
-            stray_index: None,
-        });
+        let paint = poison.margin(self.is_lenient());
+        fence.paint(paint);
         // SAFETY: the same promise, which the fence's copies keep too.
-        let outcome = unsafe { self.call(pointers, fence.reaches(), Some(&mut inspection), note) }?;
-        fence.check(runs, self.fields(), poison.margin(), inspection.stray_index.as_deref())?;
-        Ok((outcome, Some(inspection)))
+        let outcome =
+            unsafe { self.call(pointers, fence.reaches(), inspection.as_deref_mut(), note) }?;
+        let stray_index =
+            inspection.as_ref().and_then(|inspection| inspection.stray_index.as_deref());
+        fence.check(runs, self.fields(), paint, stray_index)?;
+        Ok((outcome, inspection))
+    }
+
+    fn inspection(&self, poison: Poison) -> Box<Inspection> {
+        let (launch, is_fenced) = (self.launch, self.codelet.signature().is_fenced);
+        Box::new(Inspection {
+            is_repeat: poison == Poison::Second,
+            wants_counts: self.wants_counts,
+            is_lenient: self.is_lenient(),
+            weights: launch.machine.weights(),
+            changed_state: launch
+                .states
+                .and_then(|states| states.get(&self.id))
+                .cloned()
+                .unwrap_or_default(),
+            tile: if is_fenced { launch.tile_state(self.id).clone() } else { Default::default() },
+            lone_worker: self.place % launch.machine.workers(),
+            ..Inspection::default()
+        })
     }
 
     /// Runs the codelet under the sentry's eye. A bad address among `reaches` is blamed on that field.
@@ -324,7 +428,7 @@ impl Checked<'_> {
         pointers: &[*mut u8],
         reaches: &[Range<usize>],
         inspection: Option<&mut Inspection>,
-        after_worker: impl FnMut(u64),
+        after_worker: impl FnMut(Turn),
     ) -> Result<Outcome, Fault> {
         let Self { launch, id, codelet, .. } = *self;
         let blame = |mishap| {

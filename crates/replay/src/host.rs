@@ -1,12 +1,14 @@
-//! Values on their way between the tiles and the host.
+//! Values on their way between the tiles and the host, other than through streams.
 
 use ipusim_diagnostic::{Diagnostic, Result, diagnostic};
-use ipusim_graph::{Array, StreamId, Tensor};
+use ipusim_graph::internal::*;
+use ipusim_graph::{Array, OutputSource, Tensor};
 use ipusim_machine::Bytes;
+use ipusim_region::{TensorId, bounded};
+use ipusim_schedule::Use;
 use ipusim_vertex::{DType, Elements};
 
-use crate::Replay;
-use crate::initial::{generate, random_stream};
+use crate::{Replay, Replica};
 
 /// The host memory that is still to be had.
 #[derive(Clone, Copy)]
@@ -21,16 +23,20 @@ impl Budget {
     }
 
     pub fn spend(&mut self, bytes: Bytes, on: &str) -> Result<()> {
-        self.spent += bytes;
-        if self.spent > self.limit {
-            let (spent, limit) = (self.spent, self.limit);
+        let (spent, limit) = (self.spent + bytes, self.limit);
+        if spent > limit {
             return Err(diagnostic!(
                 Limit,
                 "with {on}, the run needs {spent} bytes of host memory; the limit is {limit}"
             )
             .with_help("`estimate` gives the same cycles and memory without any values"));
         }
+        self.spent = spent;
         Ok(())
+    }
+
+    pub fn refund(&mut self, bytes: Bytes) {
+        self.spent -= bytes;
     }
 
     pub fn refused(bytes: Bytes, on: &str) -> Diagnostic {
@@ -39,7 +45,7 @@ impl Budget {
     }
 
     /// Zeros, or an error where the allocator would abort.
-    fn zeros(&mut self, dtype: DType, len: u64, on: &str) -> Result<Elements> {
+    pub fn zeros(&mut self, dtype: DType, len: u64, on: &str) -> Result<Elements> {
         let bytes = Bytes(len) * dtype.size();
         self.spend(bytes, on)?;
         Vec::<u8>::new()
@@ -49,112 +55,112 @@ impl Budget {
     }
 }
 
-impl Replay<'_> {
+impl Replay {
     /// One replica's values of `tensor`, which are not kept and so cost the budget nothing.
     pub(crate) fn fetch(&self, replica: u32, tensor: &Tensor) -> Result<Array> {
         let mut values =
             self.budget.clone().zeros(tensor.dtype(), tensor.len(), "the values to show")?;
         self.arena.read(replica, tensor, values.as_vector_mut().into_bytes());
-        Array::from_elements(tensor.shape(), values)
+        Ok(Array::from_elements(tensor.shape(), values)?.on_host(tensor.scale()))
     }
 
-    pub(crate) fn stream_in(&mut self, replica: u32, id: StreamId, to: &Tensor) -> Result<()> {
-        let stream = &self.schedule.graph().streams()[id.0 as usize];
-        let name = &stream.name;
-        let replicas = self.replicas.len() as u64;
-        let taken = &mut self.replicas[replica as usize].stream_entries[id.0 as usize];
-        let Some(data) = &stream.data else {
-            let init = stream.init.as_ref().ok_or_else(|| {
-                diagnostic!(BadValue, "the stream `{name}` has no data").with_help(format!(
-                    "pass `--input {name}=FILE.npy`, or give the step an `init`"
-                ))
-            })?;
-            let draw = *taken * replicas + u64::from(replica);
-            *taken += 1;
-            let values = generate(
-                init,
-                to.dtype(),
-                0..to.len(),
-                random_stream(self.options.seed, name, draw),
-            );
-            self.arena.write(replica, to, values.as_vector().as_bytes());
-            return Ok(());
-        };
-        if stream.entries == Some(*taken) {
-            return Err(diagnostic!(
-                BadValue,
-                "the stream `{name}` has run out: its data has {taken} entries"
-            )
-            .with_help(format!(
-                "give more entries, or one of the shape {:?} to be used every time",
-                stream.shape
-            )));
-        }
-        let replicas_before = if stream.per_replica { u64::from(replica) } else { 0 };
-        let entry =
-            stream.entries.map_or(replicas_before, |entries| replicas_before * entries + *taken);
-        *taken += 1;
-        let values =
-            data.values().part((entry * to.len()) as usize..((entry + 1) * to.len()) as usize);
-        self.arena.write(replica, to, values.as_bytes());
-        Ok(())
+    /// The values of a view of exposed tensors, after a dimension of replicas if there is one.
+    pub fn read(&self, tensor: &Tensor) -> Result<Array> {
+        bounded(|| {
+            self.exposed_under(tensor)?;
+            for Replica { watch, checked, .. } in &self.replicas {
+                let doubts = |id| watch.doubts(id) || checked.holes.are_in(id);
+                for read in self.schedule.host_accesses(Use::Read, tensor, &doubts) {
+                    self.forgive(watch.check(&self.schedule, None, &read))?;
+                    checked.holes.check(&self.schedule, None, &read)?;
+                }
+            }
+            self.gather(&mut self.budget.clone(), tensor)
+        })?
     }
 
-    pub(crate) fn stream_out(&mut self, replica: u32, from: &Tensor, id: StreamId) -> Result<()> {
-        let bytes = Bytes(from.len() * from.dtype().size());
-        self.budget.spend(bytes, "what is streamed out")?;
-        let state = &mut self.replicas[replica as usize];
-        let received = &mut state.received[id.0 as usize];
-        received
-            .try_reserve(bytes.0 as usize)
-            .map_err(|_| Budget::refused(bytes, "what is streamed out"))?;
-        let start = received.len();
-        received.resize(start + bytes.0 as usize, 0);
-        self.arena.read(replica, from, &mut received[start..]);
-        state.stream_entries[id.0 as usize] += 1;
-        Ok(())
-    }
-
-    pub(crate) fn collect_outputs(&mut self) -> Result<Vec<(String, Array)>> {
-        let graph = self.schedule.graph();
-        let mut outputs = Vec::new();
-        let mut stack = |name: String, dtype, shape: &[u64], fill: &dyn Fn(u32, &mut [u8])| {
-            let shape: Vec<u64> =
-                graph.replica_dim().map(u64::from).iter().chain(shape).copied().collect();
-            let mut values =
-                self.budget.zeros(dtype, ipusim_region::checked_len(&shape)?, "the outputs")?;
-            let bytes = values.as_vector_mut().into_bytes();
-            let each = (bytes.len() / graph.replicas() as usize).max(1);
-            (0..).zip(bytes.chunks_mut(each)).for_each(|(replica, bytes)| fill(replica, bytes));
-            Array::from_elements(&shape, values).map(|values| outputs.push((name, values)))
-        };
-        for output in graph.outputs() {
-            let tensor = &output.tensor;
-            stack(output.name.clone(), tensor.dtype(), tensor.shape(), &|replica, bytes| {
-                self.arena.read(replica, tensor, bytes)
-            })?;
-        }
-        for (index, stream) in
-            graph.streams().iter().enumerate().filter(|(_, stream)| !stream.incoming)
-        {
-            let entries = self.replicas[0].stream_entries[index];
-            if self.replicas.iter().any(|replica| replica.stream_entries[index] != entries) {
+    /// Sets a view of exposed tensors. `values` have its shape, or one for each replica.
+    pub fn write(&mut self, tensor: &Tensor, values: &Array) -> Result<()> {
+        let schedule = self.schedule.clone();
+        let graph = schedule.graph();
+        bounded(|| {
+            let stored = self.exposed_under(tensor)?;
+            stored.iter().try_for_each(|&id| graph.check_writable(id))?;
+            values.check_for(tensor.dtype(), tensor.shape(), graph.replica_dim())?;
+            if let Some((id, index)) = tensor.repeated_element() {
+                let element = graph.def(id).element_name(index);
                 return Err(diagnostic!(
-                    BadShape,
-                    "the replicas sent different numbers of entries to the stream `{}`",
-                    stream.name
+                    WriteConflict,
+                    "the view names `{element}` more than once"
                 ));
             }
-            let fill = |replica: u32, bytes: &mut [u8]| {
-                bytes.copy_from_slice(&self.replicas[replica as usize].received[index])
-            };
-            stack(
-                format!("stream_{}", stream.name),
-                stream.dtype,
-                &[&[entries], &stream.shape[..]].concat(),
-                &fill,
-            )?;
+            let (len, values) =
+                (tensor.len() as usize, values.clone().stored_as(tensor.dtype(), tensor.scale()));
+            let stride = if values.shape() == tensor.shape() { 0 } else { len };
+            let is_whole =
+                stored.iter().map(|&id| graph.whole(id).len()).sum::<u64>() == len as u64;
+            for (number, Replica { watch, checked, .. }) in self.replicas.iter_mut().enumerate() {
+                let own = values.values().part(number * stride..number * stride + len);
+                self.arena.write(number as u32, tensor, own.as_bytes());
+                stored.iter().filter(|_| is_whole).for_each(|&id| watch.fill(id));
+                let doubts = |id| watch.doubts(id) || checked.holes.are_in(id);
+                for written in schedule.host_accesses(Use::Write, tensor, &doubts) {
+                    watch.note(&schedule, &written);
+                    checked.holes.note(&written);
+                }
+            }
+            Ok(())
+        })?
+    }
+
+    /// The stored tensors under a view. Only those that are exposed have memory between runs.
+    fn exposed_under(&self, tensor: &Tensor) -> Result<Vec<TensorId>> {
+        let graph = self.schedule.graph();
+        graph.check_own(tensor)?;
+        let stored = graph.stored_under(tensor);
+        match stored.iter().map(|&id| graph.def(id)).find(|def| !def.is_exposed) {
+            Some(def) => Err(diagnostic!(BadValue, "`{}` is not exposed to the host", def.name)
+                .with_help("expose it before the graph is compiled")),
+            None => Ok(stored),
         }
-        Ok(outputs)
+    }
+
+    pub(crate) fn collect_outputs(&self) -> Result<Vec<Array>> {
+        let mut budget = self.budget;
+        let outputs = self.schedule.graph().outputs().iter().map(|output| {
+            let found = match &output.source {
+                OutputSource::Tensor(tensor) => self.gather(&mut budget, tensor)?,
+                OutputSource::Rows(rows) => self.join_rows(&mut budget, rows)?,
+            };
+            if output.dtype.on_host() == found.dtype() {
+                return Ok(found);
+            }
+            let values =
+                Elements::from_f64(output.dtype.on_host(), found.values().to_f64().into_iter());
+            Array::from_elements(found.shape(), values)
+        });
+        outputs.collect()
+    }
+
+    /// Every replica's values of `tensor`.
+    fn gather(&self, budget: &mut Budget, tensor: &Tensor) -> Result<Array> {
+        let read = |replica, bytes: &mut [u8]| self.arena.read(replica, tensor, bytes);
+        Ok(self.stack(budget, tensor.dtype(), tensor.shape(), read)?.on_host(tensor.scale()))
+    }
+
+    /// An array of `shape` for each replica, which `fill` gives the bytes of.
+    pub(crate) fn stack(
+        &self,
+        budget: &mut Budget,
+        dtype: DType,
+        shape: &[u64],
+        fill: impl Fn(u32, &mut [u8]),
+    ) -> Result<Array> {
+        let shape = self.schedule.graph().host_shape(shape);
+        let mut values = budget.zeros(dtype, ipusim_region::checked_len(&shape)?, "the outputs")?;
+        let bytes = values.as_vector_mut().into_bytes();
+        let each = (bytes.len() / self.replicas.len()).max(1);
+        (0..).zip(bytes.chunks_mut(each)).for_each(|(replica, bytes)| fill(replica, bytes));
+        Array::from_elements(&shape, values)
     }
 }

@@ -3,6 +3,7 @@
 use std::hash::Hasher;
 
 use ipusim_graph::Init;
+use ipusim_graph::internal::*;
 use ipusim_region::TensorId;
 use ipusim_schedule::{Place, Schedule, Task};
 use ipusim_vertex::{DType, Elements};
@@ -31,8 +32,12 @@ pub(crate) fn place(schedule: &Schedule, arena: &mut Arena, seed: u64) {
                     store(replica, array.values().part(start..end).as_bytes());
                 }
             } else {
-                let values =
-                    generate(init, def.dtype, indices, random_stream(seed, &def.name, chunk));
+                let values = generate(
+                    init,
+                    (def.dtype, def.scale),
+                    indices,
+                    random_stream(seed, &def.name, chunk),
+                );
                 (0..graph.replicas())
                     .for_each(|replica| store(replica, values.as_vector().as_bytes()));
             }
@@ -48,7 +53,7 @@ pub(crate) fn place(schedule: &Schedule, arena: &mut Arena, seed: u64) {
             let values = match graph.vertices_of(set).constant_values(id) {
                 Init::Values(array) => array.values(),
                 init => {
-                    filled = generate(init, extent.dtype, 0..extent.len, || {
+                    filled = generate(init, (extent.dtype, extent.scale), 0..extent.len, || {
                         unreachable!("a constant is not random")
                     });
                     filled.as_vector()
@@ -83,10 +88,15 @@ pub(crate) fn random_stream(seed: u64, name: &str, chunk: u64) -> impl FnOnce() 
 
 pub(crate) fn generate(
     init: &Init,
-    dtype: DType,
+    (dtype, scale): (DType, i8),
     indices: std::ops::Range<u64>,
     random: impl FnOnce() -> ChaCha8Rng,
 ) -> Elements {
+    if dtype.is_f8() {
+        let values = generate(init, (dtype.on_host(), 0), indices, random).as_vector().to_f64();
+        let unit = 2f64.powi(scale.into());
+        return Elements::from_f64(dtype, values.into_iter().map(|value| value / unit));
+    }
     let indices = indices.start as usize..indices.end as usize;
     match *init {
         Init::Fill(value) => Elements::from_f64(dtype, indices.map(|_| value)),

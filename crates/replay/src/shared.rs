@@ -20,16 +20,20 @@ pub(crate) struct Shared<'a> {
 unsafe impl Sync for Shared<'_> {}
 
 impl<'a> Shared<'a> {
-    pub fn new(start: *const u8, len: usize) -> Self {
+    /// # Safety
+    /// The bytes must be valid for `'a`, since every later check is against them.
+    pub unsafe fn new(start: *const u8, len: usize) -> Self {
         Self { start: start.cast_mut(), len, owner: PhantomData }
     }
 
     pub fn of(bytes: &'a mut [u8]) -> Self {
-        Self::new(bytes.as_mut_ptr(), bytes.len())
+        // SAFETY: they are borrowed for `'a`.
+        unsafe { Self::new(bytes.as_mut_ptr(), bytes.len()) }
     }
 
     pub fn part(self, offset: Bytes, len: Bytes) -> Self {
-        Self::new(self.run(offset, len), len.0 as usize)
+        // SAFETY: `run` checks that they are part of these.
+        unsafe { Self::new(self.run(offset, len), len.0 as usize) }
     }
 
     /// The start of `len` bytes at `offset`.

@@ -7,17 +7,20 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ipusim_diagnostic::{Diagnostic, Span, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, VertexId};
 use ipusim_machine::{Bytes, Machine};
 use ipusim_region::TileId;
-use ipusim_schedule::{BufferId, Place, Schedule, SiteId, Work};
-use ipusim_vertex::{Elements, Extent, Fault, Role, Rounding, Vector, Vertex};
+use ipusim_schedule::{BufferId, Place, SCRATCH_BUFFERS, Schedule, SiteId, Work};
+use ipusim_vertex::{
+    Elements, Extent, F16Overflow, Fault, Role, Rounding, TileState, Vector, Vertex,
+};
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use crate::WORTH_THREADS;
 use crate::arena::Arena;
-use crate::checked::{Checked, Remark, States};
+use crate::checked::{Checked, Remark, States, Tiles};
 use crate::shared::Shared;
 
 /// Enough that no thread waits long for another at the end of a step.
@@ -29,13 +32,20 @@ pub(crate) struct Launch<'a> {
     pub site: SiteId,
     /// The state that its vertices have changed in earlier runs.
     pub states: Option<&'a States>,
+    /// What the replica's tiles keep for users' codelets, and the seed of their generators.
+    pub tiles: (&'a Tiles, u64),
+    /// Whether users' vertices may use their large runs where those lie, outside the fence.
+    pub is_trusted: bool,
+    /// Whether to count users' vertices that have cycles of their own too.
+    pub counts_all: bool,
     pub machine: &'a Machine,
     pub set: &'a ComputeSet,
     pub work: &'a Work,
-    pub scratch: BufferId,
     pub replica: u32,
     /// Differs for every launch of a run.
     pub seed: u64,
+    pub rounds_stochastically: bool,
+    pub f16_overflow: F16Overflow,
     /// Whether to look for infinities and NaNs, which costs a pass over the outputs.
     pub seeks_overflow: bool,
 }
@@ -45,6 +55,7 @@ pub(crate) struct Launch<'a> {
 pub(crate) struct Findings {
     pub fault: Option<(VertexId, Fault)>,
     pub overflow: Option<(VertexId, Overflow)>,
+    pub spread_nan: Option<VertexId>,
     /// All that there is to keep of the runs of users' codelets.
     pub remarks: Vec<Remark>,
 }
@@ -52,6 +63,7 @@ pub(crate) struct Findings {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Overflow {
     PastF16,
+    PastF8,
     NonFinite,
 }
 
@@ -69,7 +81,7 @@ struct Frame {
 struct Kept {
     frame: Frame,
     /// It is lent to one tile after another as scratch space.
-    spare: Vec<u64>,
+    spare: [Vec<u64>; SCRATCH_BUFFERS],
 }
 
 thread_local! {
@@ -82,6 +94,7 @@ impl Findings {
         Self {
             fault: self.fault.or(later.fault),
             overflow: self.overflow.or(later.overflow),
+            spread_nan: self.spread_nan.or(later.spread_nan),
             ..self
         }
     }
@@ -118,14 +131,26 @@ impl Launch<'_> {
         (text, set.origin(vertex).or(site.origin.as_ref()).cloned())
     }
 
+    pub fn tile_state(&self, vertex: VertexId) -> impl std::ops::DerefMut<Target = TileState> {
+        self.tiles.0.of(self.schedule, self.tiles.1, self.set.vertices()[vertex.0 as usize].tile)
+    }
+
     pub fn blame(&self, vertex: VertexId, fault: &Fault) -> Diagnostic {
+        let is_users = self.set.codelet_of(vertex).signature().is_checked;
+        let step = &self.schedule.tree().site(self.site).label;
         let (vertex, origin) = self.describe(vertex);
         match fault {
             Fault::IndexOutOfRange { .. } => diagnostic!(IndexOutOfRange, "{vertex}: {fault}"),
+            // A built-in codelet refuses only values, and its name would tell nothing more.
+            Fault::Unsupported(_) if !is_users => diagnostic!(Unsupported, "in `{step}`: {fault}")
+                .with_note("the device's widest integers have 32 bits"),
             Fault::Unsupported(_) => diagnostic!(Unsupported, "{vertex}: {fault}"),
             Fault::SharedUnit(_) => diagnostic!(SubwordRace, "{vertex}: {fault}")
                 .with_note("a narrower store reads the whole unit and writes it back, so one worker can undo the other's")
                 .with_help("give each worker whole units, and align the field to them"),
+            Fault::Conflict(_) => diagnostic!(WriteConflict, "{vertex}: {fault}")
+                .with_note("a tile's workers run side by side, so either value may be the one that stays")
+                .with_help("give each worker elements of its own; in C++, a field that they share on purpose has `volatile` elements"),
             _ => diagnostic!(CodeletFailed, "{vertex} failed: {fault}"),
         }
         .at(origin)
@@ -138,27 +163,21 @@ impl Launch<'_> {
         (tile, vertices): &(TileId, Range<u32>),
         findings: &mut Findings,
     ) {
-        let scratch =
-            arena.scratch(self.replica, Place { buffer: self.scratch, tile: *tile }, spare);
-        if let Some(scratch) = scratch {
-            // SAFETY: only this thread works on this tile. The sources are what its vertices read,
-            // and the schedule has shown that no vertex writes what another reads.
-            unsafe { arena.receive(&self.work.before, self.replica, *tile, scratch) };
-        }
-        let block = |buffer| match scratch {
-            Some(scratch) if buffer == self.scratch => scratch,
-            _ => arena.block(self.replica, Place { buffer, tile: *tile }),
+        let buffers = (self.schedule.buffers(self.site), self.work.scratch_buffers());
+        let scratch = arena.scratch((self.replica, *tile), buffers, spare);
+        // SAFETY: only this thread works on this tile. The sources are what its vertices read,
+        // and the schedule has shown that no vertex writes what another reads.
+        unsafe { arena.receive(&self.work.before, self.replica, *tile, &scratch) };
+        let block = |buffer| {
+            let stored = || arena.block(self.replica, Place { buffer, tile: *tile });
+            scratch.block(buffer).unwrap_or_else(stored)
         };
-        for &vertex in &self.work.vertices[vertices.start as usize..vertices.end as usize] {
-            match self.run_vertex(block, frame, vertex, &mut findings.remarks) {
-                Ok(None) => {}
-                Ok(Some(overflow)) => {
-                    findings.overflow.get_or_insert((vertex, overflow));
-                }
-                Err(fault) => {
-                    findings.fault.get_or_insert((vertex, fault));
-                    return;
-                }
+        for (place, &vertex) in
+            (0..).zip(&self.work.vertices[vertices.start as usize..vertices.end as usize])
+        {
+            if let Err(fault) = self.run_vertex(block, frame, (vertex, place), findings) {
+                findings.fault.get_or_insert((vertex, fault));
+                return;
             }
         }
     }
@@ -168,9 +187,9 @@ impl Launch<'_> {
         &self,
         block: impl Fn(BufferId) -> Shared<'a>,
         frame: &mut Frame,
-        id: VertexId,
-        remarks: &mut Vec<Remark>,
-    ) -> Result<Option<Overflow>, Fault> {
+        (id, place): (VertexId, u32),
+        Findings { overflow, spread_nan, remarks, .. }: &mut Findings,
+    ) -> Result<(), Fault> {
         let Frame { extents, pointers, roles, snapshots } = frame;
         pointers.clear();
         roles.clear();
@@ -207,11 +226,10 @@ impl Launch<'_> {
         };
         let was_finite = self.seeks_overflow && all_finite(&|role| role == Role::InOut);
 
-        let seed = self
-            .machine
-            .stochastic_rounding()
-            .then(|| FxBuildHasher.hash_one((self.seed, self.replica, id)));
-        let rounding = Rounding::new(self.machine.f16_overflow(), seed);
+        let seed = FxBuildHasher.hash_one((self.seed, self.replica, id));
+        let stochastic = self.rounds_stochastically.then_some(seed);
+        let mut rounding = Rounding::new(self.f16_overflow, stochastic);
+        rounding.seed(seed);
         let codelet = self.set.codelet_of(id);
         // SAFETY: every run is inside a block of this tile, on which no other thread works. The
         // schedule has shown that no two written runs overlap, and has marked each input that
@@ -219,7 +237,7 @@ impl Launch<'_> {
         let compute = || unsafe {
             match codelet.signature().is_checked {
                 true => {
-                    Checked { launch: self, id, codelet, shape, rounding }.run(pointers, remarks)
+                    Checked::new(self, (id, place), codelet, shape, rounding).run(pointers, remarks)
                 }
                 false => Vertex::from_raw(codelet.signature(), shape, pointers, rounding)
                     .run(codelet.codelet()),
@@ -239,11 +257,19 @@ impl Launch<'_> {
                 && !all_finite(&Role::writes)
                 && all_finite(&|role| role == Role::Input)
         };
-        Ok(if outcome.overflowed {
-            Some(Overflow::PastF16)
-        } else {
-            made_non_finite().then_some(Overflow::NonFinite)
-        })
+        if outcome.overflowed {
+            let writes_f8 = self.set.connections(id).any(|(field, edge)| {
+                field.role.writes() && self.set.edges()[edge].extent().dtype.is_f8()
+            });
+            overflow
+                .get_or_insert((id, if writes_f8 { Overflow::PastF8 } else { Overflow::PastF16 }));
+        } else if made_non_finite() {
+            overflow.get_or_insert((id, Overflow::NonFinite));
+        }
+        if outcome.spread_nan {
+            spread_nan.get_or_insert(id);
+        }
+        Ok(())
     }
 }
 

@@ -9,9 +9,9 @@ use ipusim_schedule::{Explanation, StepKind, StepTiming, Timing, VertexGroup};
 use ipusim_vertex::Family;
 use serde::Serialize;
 
-use crate::Profile;
 use crate::json::{self, StepJson};
 use crate::text::{bold, columns, counted, grouped, paragraph, percent, printable};
+use crate::{Profile, basis, explain_counted};
 
 const MOST_STEPS: usize = 12;
 const MOST_ROWS: usize = 18;
@@ -48,7 +48,7 @@ impl<'a> Explained<'a> {
         all.filter_map(|(step, explanation)| Some((step, explanation.as_ref()?)))
     }
 
-    /// The dearest few, in program order.
+    /// The costliest few, in program order.
     pub fn text(&self) -> String {
         let mut steps = Vec::from_iter(self.steps().enumerate());
         let count = steps.len();
@@ -62,7 +62,7 @@ impl<'a> Explained<'a> {
         }));
         if count > MOST_STEPS {
             parts.push(format!(
-                "These are the {MOST_STEPS} dearest of {count} steps that match. A longer name picks fewer; --json lists all.\n"
+                "These are the {MOST_STEPS} costliest of {count} steps that match. A longer name picks fewer; --json lists all.\n"
             ));
         }
         parts.join("\n")
@@ -109,7 +109,9 @@ impl<'a> Explained<'a> {
             [mark.to_owned(), grouped(one.cycles.0), grouped(one.bytes.0), one.plan.clone()]
         });
 
-        let overview = Section { text: self.overview(step, explanation), ..Section::default() };
+        let (name, meaning) = (step.basis.name(), basis::meaning(step.basis));
+        let text = format!("{} Basis: {name} ({meaning}).", self.overview(step, explanation));
+        let overview = Section { text, ..Section::default() };
         if step.kind == StepKind::Sync {
             return vec![overview];
         }
@@ -150,6 +152,7 @@ impl<'a> Explained<'a> {
         [overview]
             .into_iter()
             .chain(tables.into_iter().flatten())
+            .chain(explain_counted::sections(explanation, &tile))
             .chain(self.sources(explanation))
             .collect()
     }
@@ -225,7 +228,7 @@ impl Serialize for Explained<'_> {
 
 impl Section {
     /// `None` if there are no rows.
-    fn table<const N: usize>(
+    pub(crate) fn table<const N: usize>(
         title: String,
         alignment: &'static str,
         header: [&str; N],
@@ -256,7 +259,10 @@ fn vertex_text(group: &VertexGroup, is_alone: bool) -> String {
     let cycles = counted(group.cycles, if is_alone { "worker cycle" } else { "cycle" });
     let turns =
         if group.takes_turns { ", in turn with others that write the same store unit" } else { "" };
-    format!("{} × {}({fields}) of {cycles}{turns}", grouped(group.count), group.codelet)
+    let beside = group
+        .counted
+        .map_or(String::new(), |own| format!(" as declared, {} as counted", grouped(own)));
+    format!("{} × {}({fields}) of {cycles}{beside}{turns}", grouped(group.count), group.codelet)
 }
 
 /// As in "5 tiles: 0-3, 8".

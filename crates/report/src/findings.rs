@@ -7,6 +7,7 @@ use ipusim_machine::{Bytes, Cycles, Machine};
 use ipusim_schedule::{Explanation, Inventory, Memory, StepKind, StepTiming, Timing};
 use serde::Serialize;
 
+use crate::avoidable::{Remedy, remedies};
 use crate::text::{counted, grouped, percent, size};
 
 const MOST_FINDINGS: usize = 7;
@@ -27,9 +28,17 @@ pub(crate) struct Finding {
     advice: &'static str,
     /// The step to look at.
     step: Option<usize>,
+    /// The tensor that it is about.
+    tensor: Option<String>,
     /// About how many cycles are at stake.
     #[serde(skip)]
     weight: Cycles,
+}
+
+impl From<Remedy> for Finding {
+    fn from(Remedy { kind, title, detail, advice, step, cycles }: Remedy) -> Self {
+        Self { kind, title, detail, advice, step, tensor: None, weight: cycles }
+    }
 }
 
 pub(crate) struct Evidence<'a> {
@@ -41,12 +50,29 @@ pub(crate) struct Evidence<'a> {
     pub diagnostics: &'a [Diagnostic],
 }
 
+/// The tensor that a step's slowest tile moves most of; else the one that the step reads or makes.
+fn tensor_of(step: &StepTiming, explanation: &Explanation) -> Option<String> {
+    let Explanation { copies, receives, moves, .. } = explanation;
+    let moved = (copies.iter().map(|x| (x.bytes, &x.tensor)))
+        .chain(receives.iter().map(|x| (x.bytes, &x.tensor)))
+        .max()
+        .or_else(|| moves.iter().map(|x| (x.bytes, &x.tensor)).max());
+    let mut operands = step.layer.inputs().iter().chain(step.layer.results());
+    match moved {
+        _ if step.kind == StepKind::Sync => None,
+        Some((_, tensor)) => Some(tensor.clone()),
+        None => operands.find_map(|operand| operand.tensor.clone()),
+    }
+}
+
 impl Evidence<'_> {
     /// The gravest first.
-    pub fn findings(&self) -> Vec<Finding> {
+    pub fn findings(&self, of_chips: Vec<Remedy>) -> Vec<Finding> {
         let mut found = Vec::from_iter(self.fullest_tile());
+        found.extend(of_chips.into_iter().map(Finding::from));
         found.extend(self.subword_writes());
         found.extend(self.rearrangements());
+        found.extend(remedies(self.timing).into_iter().map(Finding::from));
         found.extend(self.worst_steps(Self::imbalance));
         found.extend(self.worst_steps(Self::idle_workers));
         found.extend(StepKind::ALL.into_iter().filter_map(|kind| self.dominant(kind)));
@@ -91,12 +117,14 @@ impl Evidence<'_> {
         let time = self.inventory.times[step];
         let alive =
             self.inventory.buffers.iter().filter(|x| x.on_fullest.0 > 0 && x.is_alive_at(time));
+        let tensor = alive.clone().filter(|x| x.tensor.is_some()).max_by_key(|x| x.on_fullest);
         let mut alive = Vec::from_iter(alive.map(|held| (held.on_fullest, &*held.name)));
-        let fixed: Bytes = self.inventory.fixed_on_fullest.iter().map(|&(_, bytes)| bytes).sum();
+        let fixed = self.inventory.fixed.iter().flat_map(|(_, blocks)| blocks);
+        let fixed: Bytes = fixed.filter(|x| x.0 == self.memory.max_tile).map(|x| x.1).sum();
         let advice = if fixed * 3 > needed {
-            "Code and vertex state grow with the number of different steps. Share steps with repeat or call, or raise a convolution's available_memory, so that it takes fewer rounds."
+            "Code and vertex state grow with the number of different steps. Share steps with repeat or call."
         } else {
-            "Spread the largest over more tiles, use a smaller batch or f16, or lower a convolution's available_memory. A model takes --precision f16 and --available-memory 0.3."
+            "Spread the largest over more tiles, or use a smaller batch or f16: --precision f16 for a model."
         };
         alive.push((fixed, "stacks, code and vertex state"));
         alive.sort_by_key(|&(bytes, _)| Reverse(bytes));
@@ -104,7 +132,12 @@ impl Evidence<'_> {
             .iter()
             .take(LARGEST_NAMED)
             .map(|(bytes, name)| format!("{name} ({})", size(bytes.0)));
-        let verdict = if self.memory.fits { "is near its limit" } else { "is over its memory" };
+        let verdict = match self.memory.by_tile.iter().flatten().filter(|&&x| x > capacity).count()
+        {
+            0 => "is near its limit".to_owned(),
+            1 => "is over its memory, and no other is".to_owned(),
+            over => format!("is over its memory, as are {} more", grouped(over as u64 - 1)),
+        };
         Some(Finding {
             kind: "memory",
             title: format!("Tile {} {verdict}", self.memory.max_tile),
@@ -117,6 +150,7 @@ impl Evidence<'_> {
             ),
             advice,
             step: Some(step),
+            tensor: tensor.map(|held| held.name.clone()),
             weight: Cycles::MAX,
         })
     }
@@ -142,16 +176,13 @@ impl Evidence<'_> {
             ),
             advice: "Give each vertex and each tile whole store units: an even number of f16, for one.",
             step: worst.map(|(index, ..)| index),
+            tensor: worst.and_then(|(_, step, explanation)| tensor_of(step, explanation)),
             weight: worst.map_or(Cycles::ZERO, |(_, step, _)| step.cycles),
         })
     }
 
     fn rearrangements(&self) -> Option<Finding> {
-        let only_moves = |step: &StepTiming| {
-            let moves = |name: &String| name == "Copy" || name.starts_with("Transpose");
-            step.kind == StepKind::Compute && step.codelets.keys().all(moves)
-        };
-        let steps = Vec::from_iter(self.steps().filter(|(_, step, _)| only_moves(step)));
+        let steps = Vec::from_iter(self.steps().filter(|(_, step, _)| step.only_moves));
         let weight: Cycles = steps.iter().map(|(_, step, _)| step.cycles).sum();
         let (index, worst, explanation) = steps.iter().max_by_key(|(_, step, _)| step.cycles)?;
         let runs = explanation.copies.first().map(|copy| {
@@ -162,7 +193,7 @@ impl Evidence<'_> {
             kind: "rearrangement",
             title: format!("Rearranging data takes {} of the cycles", self.share(weight)),
             detail: format!(
-                "Copies and transposes within tiles take {} in {}. The dearest is {}, at {}.{}",
+                "Copies and transposes within tiles take {} in {}. The costliest is {}, at {}.{}",
                 counted(weight.0, "cycle"),
                 counted(steps.len() as u64, "step"),
                 worst.name,
@@ -171,13 +202,17 @@ impl Evidence<'_> {
             ),
             advice: "Lay each tensor out as its user wants it: leave out its map, or map it like the operand that it meets. If the tensor is an op's own, try other sizes, or f32.",
             step: Some(*index),
+            tensor: tensor_of(worst, explanation),
             weight,
         })
     }
 
     fn imbalance(&self, step: &StepTiming, explanation: &Explanation) -> Option<Finding> {
         let (tile, loads) = (explanation.tile?, step.cycles_by_tile.as_deref()?);
-        let (own, tiles) = (explanation.tile_cycles, loads.len() as u64);
+        // Other chips have their own work.
+        let chips = loads.chunks(self.machine.tiles_per_ipu() as usize);
+        let chips = chips.filter(|chip| chip.iter().any(|&load| load > Cycles::ZERO));
+        let (own, tiles) = (explanation.tile_cycles, chips.flatten().count().max(1) as u64);
         let mean = Cycles(loads.iter().copied().sum::<Cycles>().0 / tiles);
         (own > mean * 2).then(|| Finding {
             kind: "imbalance",
@@ -195,6 +230,7 @@ impl Evidence<'_> {
                 _ => "Work runs where its data lies. Map the tensor evenly over more tiles, or give the step more to do.",
             },
             step: None,
+            tensor: tensor_of(step, explanation),
             weight: Cycles((step.cycles.0 as f64 * (1.0 - mean.0 as f64 / own.0 as f64)) as u64),
         })
     }
@@ -211,6 +247,7 @@ impl Evidence<'_> {
             ),
             advice: "Cut each tile's work into one vertex for each worker, or use a multi-worker codelet.",
             step: None,
+            tensor: tensor_of(step, explanation),
             weight: Cycles(step.cycles.0 / all) * (all - busy),
         })
     }
@@ -232,13 +269,14 @@ impl Evidence<'_> {
         };
         let cycles = self.timing.cycles[kind];
         let of_kind = self.steps().filter(|(_, step, _)| step.kind == kind);
-        let (index, worst, _) = of_kind.max_by_key(|(_, step, _)| step.cycles)?;
+        let (index, worst, explanation) = of_kind.max_by_key(|(_, step, _)| step.cycles)?;
         self.exceeds(cycles, NOTABLE_KIND).then(|| Finding {
             kind: kind.name(),
             title: format!("{subject} {} of the cycles", self.share(cycles)),
-            detail: format!("The dearest is {}, at {}.", worst.name, self.share(worst.cycles)),
+            detail: format!("The costliest is {}, at {}.", worst.name, self.share(worst.cycles)),
             advice,
             step: Some(index),
+            tensor: tensor_of(worst, explanation),
             // Some of it is always needed, so a finding about one step comes first.
             weight: Cycles(cycles.0 / 2),
         })

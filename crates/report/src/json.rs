@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use ipusim_diagnostic::Diagnostic;
 use ipusim_machine::{Bytes, Cycles, Machine};
-use ipusim_schedule::{ByKind, CycleSource, Memory, StepKind, StepTiming};
+use ipusim_schedule::{ByKind, CycleSource, Memory, StepKind, StepTiming, Timing};
+use ipusim_vertex::Basis;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::{HostSeconds, Outcome};
+use crate::chips::Chip;
+use crate::{HostSeconds, Outcome, Stage, Throughput};
 
 /// The `version` of every JSON result.
 pub const VERSION: u32 = 1;
@@ -86,7 +88,15 @@ struct ResultJson<'a> {
     #[serde(flatten)]
     time: Option<TimeJson<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    throughput: Option<Throughput>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    largest: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     memory: Option<MemoryJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stages: Option<Vec<Stage>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ipus: Option<Vec<Chip>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     steps: Option<Vec<StepJson<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -99,6 +109,7 @@ struct ResultJson<'a> {
 #[derive(Serialize)]
 struct TimeJson<'a> {
     cycles: CyclesJson<'a>,
+    basis: BasisJson<'a>,
     seconds: f64,
     tile_mean: &'a ByKind<f64>,
 }
@@ -110,11 +121,20 @@ struct CyclesJson<'a> {
     by_kind: &'a ByKind<Cycles>,
 }
 
+struct BasisJson<'a>(&'a Timing);
+
+impl Serialize for BasisJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(Basis::ALL.iter().map(|&x| (x.name(), self.0.cycles_on(x))))
+    }
+}
+
 #[derive(Serialize)]
 struct MemoryJson<'a> {
     fits: bool,
     max_tile: u32,
     max_tile_bytes: Bytes,
+    max_tile_live_bytes: Bytes,
     total_bytes: Bytes,
     #[serde(skip_serializing_if = "Option::is_none")]
     by_tile: Option<&'a [Bytes]>,
@@ -128,6 +148,7 @@ impl<'a> MemoryJson<'a> {
             fits: memory.fits,
             max_tile: memory.max_tile.0,
             max_tile_bytes: memory.max_tile_bytes,
+            max_tile_live_bytes: memory.max_tile_live_bytes,
             total_bytes: memory.total_bytes,
             by_tile: memory.by_tile.as_deref().filter(|_| per_tile),
             by_category: per_tile.then_some(&memory.by_category),
@@ -139,8 +160,10 @@ impl<'a> MemoryJson<'a> {
 pub(crate) struct StepJson<'a> {
     kind: StepKind,
     name: &'a str,
+    op: &'static str,
     runs: u64,
     cycles: Cycles,
+    basis: &'static str,
     tiles: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     codelets: Option<&'a BTreeMap<String, u64>>,
@@ -161,8 +184,10 @@ impl<'a> StepJson<'a> {
         Self {
             kind: step.kind,
             name: &step.name,
+            op: step.layer.op,
             runs: step.runs,
             cycles: step.cycles,
+            basis: step.basis.name(),
             tiles: step.tiles,
             codelets: (step.kind == StepKind::Compute).then_some(&step.codelets),
             bytes: step.bytes,
@@ -186,6 +211,7 @@ impl Serialize for Outcome<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let time = self.timing.zip(self.machine).map(|(timing, machine)| TimeJson {
             cycles: CyclesJson { total: timing.total, by_kind: &timing.cycles },
+            basis: BasisJson(timing),
             seconds: machine.seconds(timing.total),
             tile_mean: &timing.tile_mean,
         });
@@ -198,7 +224,11 @@ impl Serialize for Outcome<'_> {
             machine: self.machine.map(MachineJson),
             replicas: self.replicas,
             time,
+            throughput: self.throughput(),
+            largest: self.largest.map(|(_, value)| value),
             memory: self.memory.map(|memory| MemoryJson::new(memory, self.per_tile)),
+            stages: self.stages(),
+            ipus: self.chips(),
             steps: self.timing.map(|timing| {
                 timing.steps.iter().map(|step| StepJson::new(step, self.per_tile)).collect()
             }),

@@ -39,25 +39,23 @@ pub fn trace(
     }
 
     let (mut live, mut end) = (None, Cycles::ZERO);
-    timing.play(|Played { moment, before, after, latest }| {
+    timing.play(|Played { moment, before, start, after, latest }| {
         let (name, kind) = match moment {
             Moment::Step(step) => (timing.steps[step].name.clone(), timing.steps[step].kind.name()),
             Moment::Rounds { rounds, .. } => (counted(rounds, "more round"), "repeat"),
         };
         writer.slice([PROGRAM; 2], &name, kind, latest);
-        let mut waits_until = Cycles::ZERO;
         if let Moment::Step(step) = moment {
             let bytes = timing.steps[step].live_bytes;
             if live.replace(bytes) != Some(bytes) {
                 let ts = writer.microseconds(latest[0]);
                 writer.event(json!({"ph": "C", "pid": PROGRAM, "name": "Live memory", "ts": ts, "args": {"bytes": bytes}}));
             }
-            waits_until = if timing.course.barriers[step] { latest[0] } else { waits_until };
         }
         for &tile in &tiles {
-            let (free, done) = (before[tile.index()], after[tile.index()]);
-            writer.slice(track(tile), "waiting", "sync", [free, waits_until]);
-            writer.slice(track(tile), &name, kind, [free.max(waits_until), done]);
+            let [free, begins, done] = [before, start, after].map(|clocks| clocks[tile.index()]);
+            writer.slice(track(tile), "waiting", "sync", [free, begins]);
+            writer.slice(track(tile), &name, kind, [begins, done]);
         }
         end = latest[1];
     });

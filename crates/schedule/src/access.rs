@@ -1,7 +1,8 @@
 //! Which stored elements a task reads and writes.
 
-use ipusim_graph::{ComputeSet, Edge, EdgeSource, Graph, Tensor, VertexId};
-use ipusim_region::{Pattern, Piece, TensorId, TileId};
+use ipusim_graph::internal::*;
+use ipusim_graph::{ComputeSet, Directive, Edge, EdgeSource, Graph, Tensor, VertexId};
+use ipusim_region::{KEY, Pattern, Piece, TensorId, TileId, VALUE};
 
 use crate::Task;
 
@@ -72,13 +73,21 @@ impl Task {
     /// The views that it uses, other than through vertices.
     pub(crate) fn views(&self) -> Vec<(Use, &Tensor)> {
         match self {
-            Self::Execute(_) => Vec::new(),
+            Self::Directive(Directive::Stamp(Some(to))) => vec![(Use::Write, to)],
+            Self::Execute(_) | Self::Directive(_) => Vec::new(),
             // A replica with no source keeps what it had.
             Self::Copy(from, to, Some(sources)) if sources.contains(&None) => {
                 vec![(Use::Read, from), (Use::Read, to), (Use::Write, to)]
             }
             Self::Copy(from, to, _) => vec![(Use::Read, from), (Use::Write, to)],
-            Self::StreamIn(_, to) => vec![(Use::Write, to)],
+            // It passes on what is unwritten too, so its reads are never at fault.
+            Self::Handover(pairs) => pairs.iter().map(|[_, to]| (Use::Write, to)).collect(),
+            Self::StreamIn(_, to) | Self::Reserve(to) => vec![(Use::Write, to)],
+            Self::Remote(copy) => {
+                let rows = copy.rows.tensor().map(|rows| (Use::Read, rows));
+                let how = if copy.is_load { Use::Write } else { Use::Read };
+                rows.into_iter().chain([(how, &copy.tensor)]).collect()
+            }
             Self::WriteUndef(tensor) => vec![(Use::Undefine, tensor)],
             Self::StreamOut(from, _)
             | Self::Print(from)
@@ -98,18 +107,25 @@ impl Task {
         if let Self::Execute(set) = *self {
             return of_vertices(graph, graph.compute_set(set), wanted);
         }
-        let mut accesses = Vec::new();
-        for (how, view) in self.views() {
-            for (tensor, piece) in
-                view.view().pieces().into_iter().filter(|&(tensor, _)| wanted(tensor, how))
-            {
-                graph.layout(tensor).locate(piece, &mut |tile, piece| {
-                    accesses.push(access(graph, (how, None), tensor, tile, piece))
-                });
-            }
-        }
-        accesses
+        let views = self.views().into_iter();
+        views.flat_map(|(how, view)| of_view(graph, how, view, &|id| wanted(id, how))).collect()
     }
+}
+
+/// As [`Task::accesses`], for one use of a view.
+pub(crate) fn of_view(
+    graph: &Graph,
+    how: Use,
+    view: &Tensor,
+    wanted: &dyn Fn(TensorId) -> bool,
+) -> Vec<Access> {
+    let mut accesses = Vec::new();
+    for (tensor, piece) in view.view().pieces().into_iter().filter(|&(tensor, _)| wanted(tensor)) {
+        graph.layout(tensor).locate(piece, &mut |tile, piece| {
+            accesses.push(access(graph, (how, None), tensor, tile, piece))
+        });
+    }
+    accesses
 }
 
 /// As [`Task::accesses`], for a compute set.
@@ -151,9 +167,12 @@ fn access(
     tile: TileId,
     piece: Piece,
 ) -> Access {
-    let slots =
-        if how == Use::Write { piece.map(|[_, slot]| [slot]).sorted_by(0) } else { piece.track(1) };
-    let serials = slots.shifted(0, graph.layout(tensor).slots_before(tile) as i64);
+    let slots = if how == Use::Write {
+        piece.map(|[_, slot]| [slot]).sorted_by(KEY)
+    } else {
+        piece.track(VALUE)
+    };
+    let serials = slots.shifted(KEY, graph.layout(tensor).slots_before(tile) as i64);
     Access { how, tensor, tile, serials, by }
 }
 

@@ -2,14 +2,14 @@
 //!
 //! A replay adds each run of such a compute set to its decisions, and timing reads them back.
 
-use ipusim_diagnostic::{Diagnostic, diagnostic};
-use ipusim_graph::{ComputeSet, ComputeSetId, Costing, VertexId};
+use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::internal::*;
+use ipusim_graph::{ComputeSet, Costing, VertexId};
 use ipusim_machine::Cycles;
 use ipusim_region::TileId;
-use ipusim_vertex::{Counts, Kind};
 use rustc_hash::FxHashMap;
 
-use crate::lower::workers::{TileWork, finish};
+use crate::lower::workers::TileWork;
 use crate::work::{Load, Phase};
 use crate::{CycleSource, Estimator, Schedule, SiteId, Task};
 
@@ -21,20 +21,27 @@ const CHANGED: u64 = 1;
 /// Writes the record of one replica.
 #[derive(Debug, Default)]
 pub struct CountedLog {
-    last: FxHashMap<SiteId, Vec<u64>>,
+    last: FxHashMap<SiteId, LastRun>,
 }
 
+/// The cycles of a site's vertices, and then the times of its tiles.
+type LastRun = (Vec<(VertexId, u64)>, Vec<u64>);
+
 impl CountedLog {
-    /// Records a run of a site, with the cycles of each vertex that was counted.
+    /// Records a run of a site, with the cycles of each vertex that was measured.
     pub fn record(
         &mut self,
         schedule: &Schedule,
         site: SiteId,
-        counted: &[(VertexId, u64)],
+        counted: Vec<(VertexId, u64)>,
         log: &mut Vec<u64>,
     ) {
         let work = schedule.work(site);
         let (Some(set), Some(turns)) = (schedule.set_of(site), &work.counted) else { return };
+        let last = self.last.get(&site);
+        if last.is_some_and(|(vertices, _)| *vertices == counted) {
+            return log.push(AS_BEFORE);
+        }
         let mut cycles: Vec<u64> = set.vertices().iter().map(|row| row.cycles).collect();
         counted.iter().for_each(|&(vertex, own)| cycles[vertex.0 as usize] = own);
         let mut busy = TileWork::default();
@@ -46,12 +53,12 @@ impl CountedLog {
             busy.take_time(schedule.graph.machine().workers()).0
         });
         let times: Vec<u64> = times.collect();
-        if self.last.get(&site) == Some(&times) {
+        if last.is_some_and(|(_, before)| *before == times) {
             return log.push(AS_BEFORE);
         }
         log.push(CHANGED);
         log.extend(&times);
-        self.last.insert(site, times);
+        self.last.insert(site, (counted, times));
     }
 }
 
@@ -80,36 +87,13 @@ impl CountedReader {
 
     /// If the phase was counted, the same with each tile's mean time over its `runs`.
     pub fn mean(&self, site: SiteId, phase: &Phase, runs: u64) -> Option<Phase> {
-        let times = self.0.get(&site).filter(|_| phase.runs_vertices())?;
+        let times = self.0.get(&site).filter(|_| phase.runs_vertices)?;
         let means = times.iter().map(|&(tile, _, sum)| (tile, Cycles(sum.0 / runs)));
-        Some(Phase {
-            load: Load::Some(means.collect()),
-            codelets: phase.codelets.clone(),
-            ..*phase
-        })
+        Some(Phase { load: Load::Some(means.collect()), ..phase.clone() })
     }
 }
 
 impl Schedule {
-    /// A vertex's cycles, in the unit of its kind, from the operations of each of its workers.
-    pub fn counted_cycles(&self, kind: Kind, counts: &[Counts]) -> u64 {
-        let machine = self.graph.machine();
-        let loads = (0..).zip(counts.iter().map(|counts| machine.weigh(counts)));
-        let ends = loads.map(|(worker, load)| match kind {
-            Kind::Worker => load,
-            // A supervisor that waits for each result is no quicker than a lone worker.
-            Kind::MultiWorker | Kind::Supervisor => finish(worker, load, machine.workers()).0,
-        });
-        ends.max().unwrap_or(0)
-    }
-
-    /// Keeps the mean cycles of each counted vertex, for explaining the run.
-    pub fn settle_counted(&mut self, means: &[(ComputeSetId, VertexId, u64)]) {
-        means
-            .iter()
-            .for_each(|&(set, vertex, cycles)| self.graph.set_counted_cycles(set, vertex, cycles));
-    }
-
     pub(crate) fn cycle_sources(&self, site: SiteId) -> Vec<CycleSource> {
         let Some(set) = self.set_of(site) else { return Vec::new() };
         let sources = set.costings().sources.iter().map(|(codelet, costing)| {
@@ -118,23 +102,30 @@ impl Schedule {
                 Costing::Own => (Estimator::Codelet, None),
                 Costing::Counted(compiler) => (Estimator::Counted, Some(compiler.clone())),
             };
-            let codelet = set.codelets()[*codelet as usize].signature().name.clone();
-            CycleSource { codelet, source, compiler }
+            let signature = set.codelets()[*codelet as usize].signature();
+            CycleSource {
+                codelet: signature.name.clone(),
+                source,
+                compiler,
+                caveat: signature.caveat.clone(),
+            }
         });
         sources.collect()
     }
 
-    /// The error for an estimate that reaches a counted site.
-    pub(crate) fn needs_a_run(&self, site: SiteId) -> Diagnostic {
+    /// Refuses an estimate that reaches a site whose cycles depend on values.
+    pub(crate) fn check_estimable(&self, site: SiteId) -> Result<()> {
         let set = self.set_of(site).expect("only compute sets are counted");
-        let (vertex, site) = (set.costings().counted[0], self.tree.site(site));
-        diagnostic!(
+        let (Some(vertex), site) = (set.costings().needs_a_run, self.tree.site(site)) else {
+            return Ok(());
+        };
+        Err(diagnostic!(
             NeedsValues,
             "in `{}`, `{:?}` is timed by running it: use `run`, or give its vertices `cycles`",
             site.label,
             set.codelet_of(vertex)
         )
-        .at(set.origin(vertex).or(site.origin.as_ref()).cloned())
+        .at(set.origin(vertex).or(site.origin.as_ref()).cloned()))
     }
 
     fn set_of(&self, site: SiteId) -> Option<&ComputeSet> {

@@ -2,16 +2,21 @@
 //!
 //! Most tensors are written whole and need no detail. Where the answer depends on a branch or on
 //! the rounds of a `while`, the tensor is *watched*, and the replay decides.
+//!
+//! For many runs the programs are walked twice. The first time each starts with nothing written, so
+//! whatever it fails to find must come from an earlier run, and is *carried*. The second time each
+//! starts with the carried tensors written, or perhaps written, and the rest is as for one run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ipusim_diagnostic::{Diagnostic, Diagnostics, diagnostic};
+use ipusim_diagnostic::{Diagnostic, Diagnostics, Knob, Severity, diagnostic};
 use ipusim_graph::Graph;
-use ipusim_region::{Pattern, TensorId, bounded, first_uncovered};
+use ipusim_graph::internal::*;
+use ipusim_region::{KEY, Pattern, TensorId, bounded, first_uncovered};
 use rangemap::RangeSet;
 
 use crate::access::{describe_element, describe_vertex};
-use crate::{Access, Block, Node, SiteId, Task, Tree, Use, Work};
+use crate::{Access, Body, Node, Options, Purpose, SiteId, Task, Tree, Use, Work};
 
 /// A pattern of more runs than this is kept as it is, so that the cost never follows its elements.
 const MOST_RUNS_LISTED: i64 = 128;
@@ -55,7 +60,7 @@ impl Written {
     }
 
     fn first_missing(&self, serials: &Pattern) -> Option<i64> {
-        let bounds = serials.bounds(0);
+        let bounds = serials.bounds(KEY);
         if self.all || self.runs.get(&bounds.start).is_some_and(|run| run.end >= bounds.end) {
             return None;
         }
@@ -64,7 +69,7 @@ impl Written {
             .overlapping(&bounds)
             .map(|run| Pattern::run([run.start], run.end - run.start));
         let is_near = |pattern: &&Pattern| {
-            pattern.bounds(0).start < bounds.end && bounds.start < pattern.bounds(0).end
+            pattern.bounds(KEY).start < bounds.end && bounds.start < pattern.bounds(KEY).end
         };
         first_uncovered(
             serials,
@@ -89,6 +94,8 @@ struct Walk<'a> {
     written: Vec<Written>,
     /// Whether a tensor would be taken for an input if it were read now.
     may_be_input: Vec<bool>,
+    /// Those that were.
+    inputs: Vec<TensorId>,
     /// For each body being walked that may not run: what the tensors that it changes were before.
     before_bodies: Vec<BTreeMap<TensorId, Written>>,
     undefined: Vec<TensorId>,
@@ -99,54 +106,138 @@ struct Walk<'a> {
     over: Option<Diagnostic>,
 }
 
-/// Reports each tensor's first bad read, and gives the tensors to watch. In a schedule for replay,
-/// each work is told its accesses of those.
+/// The tensors that need more than the schedule's word.
+pub(crate) struct Found {
+    /// Those of which only a replay can tell whether they are written before they are read.
+    pub watched: Vec<TensorId>,
+    /// Those whose values last from one run to the next.
+    pub carried: Vec<TensorId>,
+    /// See [`Schedule::kept`](crate::Schedule::kept). They are watched too.
+    pub kept: Vec<TensorId>,
+}
+
+/// Reports each tensor's first bad read. In a schedule for replay, each work is told its accesses
+/// of the tensors that are watched.
 pub(crate) fn check(
     graph: &Graph,
     tree: &Tree,
     works: &mut [Work],
-    for_replay: bool,
+    Options { purpose, is_lenient, .. }: Options,
     diagnostics: &mut Diagnostics,
-) -> Vec<TensorId> {
-    let initial = graph
-        .tensors()
-        .iter()
-        .map(|def| if def.init.is_some() { Written::all() } else { Written::default() });
-    let mut walk = Walk {
-        graph,
-        tree,
-        works,
-        written: initial.collect(),
-        may_be_input: vec![!for_replay; graph.tensors().len()],
-        before_bodies: Vec::new(),
-        undefined: Vec::new(),
-        walked_again: 0,
-        watched: BTreeSet::new(),
-        errors: BTreeMap::new(),
-        over: None,
-    };
-    walk.block(tree.main());
-    let Walk { watched, errors, over, .. } = walk;
+) -> Found {
+    let mut walk = Walk::new(graph, tree, works);
+    let mut initial = Vec::from_iter(graph.tensors().iter().map(|def| match def.init {
+        Some(_) => Written::all(),
+        None => Written::default(),
+    }));
+    let mut carried = BTreeSet::new();
+    if purpose == Purpose::ManyRuns {
+        let mut first = Walk::new(graph, tree, works);
+        first.programs(&vec![Written::default(); initial.len()], true);
+        carried
+            .extend(first.inputs.into_iter().chain(first.watched).chain(first.errors.into_keys()));
+        walk.over = first.over;
+        walk.allow_for_earlier_runs(&mut carried, &mut initial);
+    }
+    walk.programs(&initial, purpose == Purpose::Estimate);
+    let Walk { mut watched, errors, over, .. } = walk;
+    let mut kept = BTreeMap::from_iter(
+        works.iter().flat_map(|work| &work.outputs_in_place).map(|&tensor| (tensor, 0)),
+    );
+    for (tensor, _) in
+        works.iter().flat_map(|work| &work.footprints).filter(|(_, own)| own.written > 0)
+    {
+        kept.entry(*tensor).and_modify(|writers| *writers += 1);
+    }
+    kept.retain(|&tensor, writers| {
+        *writers > 1 || graph.def(tensor).init.is_some() || purpose == Purpose::ManyRuns
+    });
+    watched.extend(kept.keys());
     let mut errors = Vec::from_iter(errors.into_values());
     errors.sort_by_key(|&(site, _)| site);
-    diagnostics.extend(errors.into_iter().map(|(_, error)| error).chain(over));
+    let errors = errors.into_iter().map(|(_, x)| if is_lenient { forgiven(x) } else { x });
+    diagnostics.extend(errors.chain(over));
 
+    let for_replay = purpose != Purpose::Estimate;
     for ((task, _), work) in tree.tasks().iter().zip(works).filter(|_| for_replay) {
         if work.footprints.keys().any(|tensor| watched.contains(tensor)) {
             work.watched = task.accesses(graph, &|tensor, _| watched.contains(&tensor));
             work.watched.sort_by_key(|access| access.how);
         }
     }
-    watched.into_iter().collect()
+    Found {
+        watched: watched.into_iter().collect(),
+        carried: carried.into_iter().collect(),
+        kept: kept.into_keys().collect(),
+    }
 }
 
-impl Walk<'_> {
-    fn block(&mut self, block: &Block) {
+impl<'a> Walk<'a> {
+    fn new(graph: &'a Graph, tree: &'a Tree, works: &'a [Work]) -> Self {
+        Self {
+            graph,
+            tree,
+            works,
+            written: Vec::new(),
+            may_be_input: Vec::new(),
+            inputs: Vec::new(),
+            before_bodies: Vec::new(),
+            undefined: Vec::new(),
+            walked_again: 0,
+            watched: BTreeSet::new(),
+            errors: BTreeMap::new(),
+            over: None,
+        }
+    }
+
+    /// Walks each program from `initial`.
+    fn programs(&mut self, initial: &[Written], takes_inputs: bool) {
+        for program in &self.tree.programs {
+            self.written = initial.to_vec();
+            self.may_be_input = vec![takes_inputs; initial.len()];
+            self.block(program);
+        }
+    }
+
+    /// Adds the exposed tensors to `carried`, and makes `initial` hold at the start of any run.
+    fn allow_for_earlier_runs(
+        &mut self,
+        carried: &mut BTreeSet<TensorId>,
+        initial: &mut [Written],
+    ) {
+        let (mut written, mut undefined) =
+            (BTreeSet::<&TensorId>::new(), BTreeSet::<&TensorId>::new());
+        for ((task, _), work) in self.tree.tasks().iter().zip(self.works) {
+            match task {
+                Task::WriteUndef(_) => undefined.extend(work.footprints.keys()),
+                _ => {
+                    written.extend(work.footprints.iter().filter(|x| x.1.written > 0).map(|x| x.0))
+                }
+            }
+        }
+        for ((id, def), state) in (0..).map(TensorId).zip(self.graph.tensors()).zip(initial) {
+            let may_change = match state.all {
+                true => undefined.contains(&id),
+                false => def.is_exposed || written.contains(&id),
+            };
+            carried.extend(def.is_exposed.then_some(id));
+            if may_change {
+                *state = Written { uncertain: carried.contains(&id), ..Written::default() };
+                // The host may read it at any time.
+                self.watched.extend(def.is_exposed.then_some(id));
+            }
+        }
+    }
+
+    fn block(&mut self, block: &Body) {
         for node in &block.nodes {
             match node {
                 Node::Site(site) => self.site(*site),
                 Node::Repeat { times: 1, body } => self.block(body),
                 Node::Repeat { body, .. } => self.rounds(body, None),
+                Node::Staggered { parts, .. } => {
+                    parts.iter().for_each(|(_, part)| self.block(part))
+                }
                 Node::While { test, body, .. } => {
                     self.site(*test);
                     self.maybe(|walk| walk.rounds(body, Some(*test)));
@@ -160,7 +251,7 @@ impl Walk<'_> {
     }
 
     /// A second round can only go wrong if the first leaves something undefined.
-    fn rounds(&mut self, body: &Block, test: Option<SiteId>) {
+    fn rounds(&mut self, body: &Body, test: Option<SiteId>) {
         let earlier = self.undefined.len();
         self.block(body);
         test.into_iter().for_each(|test| self.site(test));
@@ -209,7 +300,19 @@ impl Walk<'_> {
         for (&tensor, footprint) in &work.footprints {
             if std::mem::take(&mut self.may_be_input[tensor.index()]) && footprint.reads {
                 self.written[tensor.index()] = Written::all();
+                self.inputs.push(tensor);
             }
+        }
+        if let Task::Handover(pairs) = task {
+            for [from, to] in
+                pairs.iter().map(|pair| pair.each_ref().map(|x| x.view().whole_tensor()))
+            {
+                let (from, to) = from.zip(to).expect("they are whole");
+                // Replay does not follow a handover, so it could not settle a doubt.
+                let known = Some(&self.written[from.index()]).filter(|known| !known.uncertain);
+                *self.change(to) = known.cloned().unwrap_or_else(Written::all);
+            }
+            return;
         }
         let is_whole =
             |tensor: TensorId| work.footprints[&tensor].written >= self.graph.layout(tensor).len();
@@ -234,7 +337,7 @@ impl Walk<'_> {
             match access.how {
                 Use::Read => self.read(site, &access),
                 Use::Write if self.written[access.tensor.index()].all => {}
-                Use::Write => self.change(access.tensor).add(access.serials.track(0), slots),
+                Use::Write => self.change(access.tensor).add(access.serials.track(KEY), slots),
                 Use::Undefine => self.change(access.tensor).remove(&access.serials, slots),
             }
         }
@@ -257,7 +360,10 @@ impl Walk<'_> {
         } else {
             self.errors.insert(
                 tensor,
-                (site, uninitialised_read(self.graph, self.tree, site, access, serial as u64)),
+                (
+                    site,
+                    uninitialised_read(self.graph, self.tree, Some(site), access, serial as u64),
+                ),
             );
         }
     }
@@ -271,14 +377,25 @@ impl Walk<'_> {
     }
 }
 
+/// The warning that a lenient schedule gives in place of an `uninitialised_read`.
+pub fn forgiven(mut error: Diagnostic) -> Diagnostic {
+    (error.severity, error.help) = (Severity::Warning, None);
+    error.with_note("it is 0 here unless it was written before, but could be anything on a device")
+}
+
 pub(crate) fn uninitialised_read(
     graph: &Graph,
     tree: &Tree,
-    site: SiteId,
+    site: Option<SiteId>,
     access: &Access,
     serial: u64,
 ) -> Diagnostic {
-    let (element, label) = (describe_element(graph, access.tensor, serial), &tree.site(site).label);
+    let element = describe_element(graph, access.tensor, serial);
+    let Some(site) = site else {
+        return diagnostic!(UninitialisedRead, "the host reads {element}, which has no value")
+            .with_help("write it first, or run a program that does");
+    };
+    let label = &tree.site(site).label;
     let mut origin = tree.site(site).origin.as_ref();
     let error = match (tree.task(site), access.by) {
         (Task::Execute(set), Some(by)) => {
@@ -297,14 +414,17 @@ pub(crate) fn uninitialised_read(
         _ => diagnostic!(UninitialisedRead, "`{label}` reads {element}, which has no value yet"),
     };
     let def = graph.def(access.tensor);
-    let help = match def.init {
-        None => format!(
-            "write it in an earlier step, give `{0}` an `init`, or pass `--input {0}=FILE.npy`",
-            def.name
-        ),
-        Some(_) => {
-            format!("a `write_undef` ended the values of `{}`: write it again first", def.name)
+    let name = &def.name;
+    let error = match def.init {
+        None if def.is_exposed => {
+            error.with_help(format!("write `{name}` from the host first, or give it an `init`"))
         }
+        None => error.advising([Knob::input(name)], |[input]| {
+            format!("write it in an earlier step, give `{name}` an `init`, or pass {input}")
+        }),
+        Some(_) => error.with_help(format!(
+            "a `write_undef` ended the values of `{name}`: write it again first"
+        )),
     };
-    error.with_help(help).at(origin.cloned())
+    error.at(origin.cloned())
 }

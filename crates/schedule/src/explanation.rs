@@ -18,6 +18,14 @@ pub struct Explanation {
     pub copies: Vec<TileCopy>,
     /// What its workers run.
     pub workers: Vec<WorkerLoad>,
+    /// The lines of source that its slowest worker spends its counted cycles on, costliest first.
+    pub lines: Vec<LineCost>,
+    /// The same cycles by the kind of operation.
+    pub operations: Vec<OperationCost>,
+    /// The part of them that is in loops.
+    pub loops: Vec<LoopCost>,
+    /// The counted cycles of each worker, in the vertices that use them all.
+    pub by_worker: Vec<WorkerCost>,
     /// The fields, on all the tiles, that could not be used where they are.
     pub moves: Vec<Move>,
     /// The plan and its runners-up.
@@ -44,7 +52,7 @@ pub struct Arrival {
     pub bytes: Bytes,
     /// The strided pieces that they come in.
     pub messages: u64,
-    /// The senders, in order. The tile is one itself, where that is quicker than a copy.
+    /// The senders, in order.
     pub from: Vec<u32>,
 }
 
@@ -79,6 +87,9 @@ pub struct VertexGroup {
     pub codelet: String,
     /// The cycles of each: worker cycles on one worker, else tile cycles.
     pub cycles: u64,
+    /// If those are declared: what they were counted at, in the same unit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counted: Option<u64>,
     /// Whether the graph gave those in place of the codelet's own.
     pub given: bool,
     /// Whether each must run after another that writes the same store unit.
@@ -87,6 +98,56 @@ pub struct VertexGroup {
     pub fields: Vec<(String, u64)>,
     /// How many there are.
     pub count: u64,
+}
+
+/// A line of a user's source.
+#[derive(Clone, Debug, Serialize)]
+pub struct LineCost {
+    /// Its file.
+    pub file: String,
+    /// Its number, from 1.
+    pub line: u32,
+    /// Its tile cycles in one run of the step.
+    pub cycles: Cycles,
+}
+
+/// A kind of operation in a user's code.
+#[derive(Clone, Debug, Serialize)]
+pub struct OperationCost {
+    /// The kind, in words.
+    pub operation: &'static str,
+    /// Its tile cycles in one run of the step.
+    pub cycles: Cycles,
+}
+
+/// A loop in a user's code, without the loops inside it.
+#[derive(Clone, Debug, Serialize)]
+pub struct LoopCost {
+    /// Its file.
+    pub file: String,
+    /// The line of its test.
+    pub line: u32,
+    /// Its tile cycles in one run of the step.
+    pub cycles: Cycles,
+    /// Its rounds in one run of the step.
+    pub rounds: u64,
+    /// The mean slots of a round.
+    pub slots: f64,
+    /// How it goes round: `rpt`, `brnzdec` or `test`.
+    pub form: &'static str,
+    /// Why it is no `rpt`.
+    pub not_rpt: Option<&'static str>,
+    /// What keeps it from being quicker.
+    pub limit: String,
+}
+
+/// One worker's part in the vertices that use them all.
+#[derive(Clone, Debug, Serialize)]
+pub struct WorkerCost {
+    /// The worker.
+    pub worker: u32,
+    /// Its tile cycles in one run of the step.
+    pub cycles: Cycles,
 }
 
 /// A field of many vertices that the schedule moves for one reason.

@@ -6,10 +6,10 @@ use ipusim_machine::Cycles;
 use rayon::prelude::*;
 
 use crate::lower::Context;
-use crate::memory::Census;
+use crate::memory::Occupancy;
 use crate::{
-    Cost, Explanation, Inventory, Options, PlanEntry, Schedule, SiteId, StepKind, StepTiming,
-    Timing, liveness,
+    Cost, Explanation, History, Inventory, Options, PlanEntry, Purpose, Schedule, SiteId,
+    StepTiming, Timing, liveness,
 };
 
 /// The multiplications of the convolutions and matrix products in a run.
@@ -25,14 +25,17 @@ impl Schedule {
     /// An explanation for each step that is `wanted`. `timing` must have per-tile figures.
     pub fn explain(
         &self,
+        history: &History,
         timing: &Timing,
         wanted: &(dyn Fn(&StepTiming) -> bool + Sync),
     ) -> Vec<Option<Explanation>> {
-        let (copy, progress) = (self.copy, &|_, _| ());
-        let options = Options { for_replay: false, per_tile: false, copy, progress };
-        let (context, tiles) =
+        let (copy, progress) = (self.copy, &|_, _| Ok(()));
+        let options =
+            Options { purpose: Purpose::Estimate, is_lenient: self.is_lenient, copy, progress };
+        let (mut context, tiles) =
             (Context::new(&self.graph, &self.tree, options), timing.slowest_tiles());
-        let rows = Vec::from_iter((1..).zip(timing.course.phases.iter().copied()));
+        context.history = Some(history);
+        let rows = Vec::from_iter((1..).zip(timing.timeline.phases.iter().copied()));
         let of_sites =
             rows.par_chunk_by(|(_, one), (_, other)| one.0 == other.0).flat_map_iter(|rows| {
                 let (_, (site, _)) = rows[0];
@@ -62,36 +65,9 @@ impl Schedule {
         site: SiteId,
         step: &StepTiming,
     ) -> Explanation {
-        let (machine, loads) = (self.graph.machine(), step.cycles_by_tile.as_deref());
+        let loads = step.cycles_by_tile.as_deref();
         let tile = explanation.tile.unwrap_or(0) as usize;
-        let time = loads.map_or(Cycles::ZERO, |loads| loads[tile]);
-        explanation.tile_cycles = time;
-        let latency_and = |latency: Cycles, key: &str, rest: &str| {
-            vec![
-                Cost::new(latency, format!("the latency ({key})")),
-                Cost::new(time - latency, rest),
-            ]
-        };
-        match step.kind {
-            _ if !explanation.costs.is_empty() => {}
-            StepKind::Sync if time == machine.sync_cycles() => {
-                explanation.costs.push(Cost::new(time, "a sync of one chip (sync_cycles)"));
-            }
-            StepKind::Sync => {
-                explanation.costs.push(Cost::new(time, "a sync across chips (global_sync_cycles)"));
-            }
-            StepKind::Host => {
-                let rest = "the busiest chip's bytes (host_bytes_per_second)";
-                explanation.costs =
-                    latency_and(machine.host_latency_cycles(), "host_latency_cycles", rest);
-            }
-            StepKind::Exchange => {
-                let (latency, rest) =
-                    (machine.exchange_latency_cycles(), "telling every tile the condition");
-                explanation.costs = latency_and(latency, "exchange_latency_cycles", rest);
-            }
-            StepKind::Compute => {}
-        }
+        explanation.tile_cycles = loads.map_or(Cycles::ZERO, |loads| loads[tile]);
         let plans = self.tree.site(site).plan.iter().filter(|_| step.plan.is_some());
         explanation.plans.extend(plans.flat_map(|plan| plan.ranking()).map(|one| PlanEntry {
             plan: one.summary.clone(),
@@ -105,7 +81,7 @@ impl Schedule {
     /// The planned work of a replica. `timing` must have per-tile figures.
     pub fn matrix_work(&self, timing: &Timing) -> MatrixWork {
         let mut work = MatrixWork::default();
-        for (step, (site, _)) in timing.steps[1..].iter().zip(&timing.course.phases) {
+        for (step, (site, _)) in timing.steps[1..].iter().zip(&timing.timeline.phases) {
             if let Some(plan) = self.tree.site(*site).plan.as_ref().filter(|_| step.plan.is_some())
             {
                 work.flops += step.runs as f64 * plan.flops as f64;
@@ -118,8 +94,9 @@ impl Schedule {
 
     /// What is in memory during each step. `timing` must have per-tile figures.
     pub fn inventory(&self, timing: &Timing) -> Inventory {
-        let lives = liveness::analyse(&self.graph, &self.tree, &self.works);
-        let census = Census::new(&self.graph, &self.tree, &self.works, &lives, self.copy);
-        census.inventory(self.memory.max_tile, timing.course.phases.iter().map(|&(site, _)| site))
+        let lives = liveness::analyse(&self.graph, &self.tree, &self.works, &self.carried);
+        let occupancy = Occupancy::new(&self.graph, &self.tree, &self.works, &lives, self.copy);
+        occupancy
+            .inventory(self.memory.max_tile, timing.timeline.phases.iter().map(|&(site, _)| site))
     }
 }

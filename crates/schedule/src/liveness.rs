@@ -3,13 +3,23 @@
 //! Time is the position of a site in the program with its calls expanded, from 1; the start of
 //! the run is 0. As in Poplar, a tensor lives or dies as a whole: it is dead before a step that
 //! writes all of it, and after a `write_undef` of all of it.
+//!
+//! A tensor's life is a stack of *values*, one for each whole write, and a use stretches the top
+//! one to the present. Two things stretch it further. If the value was written in a body that may
+//! not have run, the use may find an earlier one, so they are joined. And if it was written before
+//! a loop that the use is in, the next round needs it too, so it lasts to the loop's end.
+//!
+//! Several programs are laid end to end. That is right for any order of runs, because the tensors
+//! that one run leaves to another are alive throughout, and each program writes all else that it reads.
 
 use std::ops::RangeInclusive;
 
 use ipusim_graph::Graph;
+use ipusim_graph::internal::*;
+use ipusim_region::TensorId;
 use smallvec::SmallVec;
 
-use crate::{Block, BufferId, Node, SiteId, Task, Tree, Work};
+use crate::{Body, Node, SiteId, Task, TaskBuffers, Tree, Work};
 
 pub(crate) type Time = u32;
 /// The times when a buffer is alive: apart, and in order.
@@ -53,7 +63,7 @@ struct Walk<'a> {
     lives: Lives,
 }
 
-pub(crate) fn analyse(graph: &Graph, tree: &Tree, works: &[Work]) -> Lives {
+pub(crate) fn analyse(graph: &Graph, tree: &Tree, works: &[Work], carried: &[TensorId]) -> Lives {
     let tensors = graph.tensors();
     let first = |has_init: bool| Value {
         alive: has_init.then_some(0..=0),
@@ -67,18 +77,21 @@ pub(crate) fn analyse(graph: &Graph, tree: &Tree, works: &[Work]) -> Lives {
         works,
         values: tensors.iter().map(|def| vec![first(def.init.is_some())]).collect(),
         scopes: Vec::new(),
-        lives: Lives { of: vec![Life::new(); tensors.len() + 2 * works.len()], sites: Vec::new() },
+        lives: Lives {
+            of: vec![Life::new(); tensors.len() + TaskBuffers::COUNT * works.len()],
+            sites: Vec::new(),
+        },
     };
-    walk.block(tree.main());
+    tree.programs.iter().for_each(|program| walk.block(program));
 
     let Walk { values, mut lives, .. } = walk;
     let always = Life::from_buf([0..=lives.sites.len() as Time]);
     for ((def, values), life) in tensors.iter().zip(values).zip(&mut lives.of) {
         *life = if def.constant { always.clone() } else { joined(values) };
     }
+    carried.iter().for_each(|tensor| lives.of[tensor.index()] = always.clone());
     for task in 0..works.len() {
-        let [_, constants] = BufferId::of_task(tensors.len(), task);
-        lives.of[constants.index()] = always.clone();
+        lives.of[TaskBuffers::new(tensors.len(), task).constants().index()] = always.clone();
     }
     lives
 }
@@ -101,7 +114,7 @@ impl Walk<'_> {
         self.lives.sites.len() as Time
     }
 
-    fn block(&mut self, block: &Block) {
+    fn block(&mut self, block: &Body) {
         for node in &block.nodes {
             match node {
                 Node::Site(site) => self.site(*site),
@@ -109,6 +122,9 @@ impl Walk<'_> {
                 Node::Repeat { body, .. } => {
                     self.within(body.len, true, false, |walk| walk.block(body))
                 }
+                Node::Staggered { parts, .. } => self.within(node.len(), true, false, |walk| {
+                    parts.iter().for_each(|(_, part)| walk.block(part))
+                }),
                 Node::While { test, body, .. } => self.within(node.len(), true, false, |walk| {
                     walk.site(*test);
                     walk.within(body.len, false, true, |walk| walk.block(body));
@@ -139,8 +155,10 @@ impl Walk<'_> {
     fn site(&mut self, site: SiteId) {
         self.lives.sites.push(site);
         let (now, task) = (self.now(), self.tree.site(site).task_index());
-        let [scratch, _] = BufferId::of_task(self.graph.tensors().len(), task);
-        self.lives.of[scratch.index()].push(now..=now);
+        let own = TaskBuffers::new(self.graph.tensors().len(), task);
+        for number in 0..self.works[task].scratch.len() {
+            self.lives.of[own.scratch(number).index()].push(now..=now);
+        }
 
         let undefines = matches!(self.tree.task(site), Task::WriteUndef(_));
         for (&tensor, footprint) in &self.works[task].footprints {

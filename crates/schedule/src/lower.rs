@@ -1,25 +1,35 @@
 //! From one task to its phases.
 
 mod copy;
+mod counted;
 mod execute;
 mod hazards;
+mod host;
 mod notes;
+mod placement;
 mod traffic;
 mod twin;
 pub(crate) mod workers;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use ipusim_diagnostic::{Diagnostics, Result, diagnostic};
-use ipusim_graph::{Graph, Tensor};
-use ipusim_machine::{Bytes, Cycles};
+use ipusim_graph::internal::*;
+use ipusim_graph::{Directive, Graph, Tensor, VertexId};
+use ipusim_machine::{Bytes, Direction};
 use ipusim_region::{TileId, bounded};
+use ipusim_vertex::Basis;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::work::{Load, Phase, Resident};
-use crate::{BufferId, Explanation, Options, PerTile, Site, StepKind, Task, Tree, Use, Work};
+use crate::exchange::{Sync, latency_costs};
+use crate::work::{Ipus, Load, Phase, Resident, ipus_of};
+use crate::{
+    Cost, Explanation, History, Measure, Options, SCRATCH_BUFFERS, Site, StepKind, Task,
+    TaskBuffers, Tree, Use, Work, by_tile,
+};
 
 /// Blocks start on whole vectors at the least.
 const LEAST_ALIGN: Bytes = Bytes(8);
@@ -33,6 +43,8 @@ pub(crate) struct Context<'a> {
     options: Options<'a>,
     /// Every block starts at a multiple of this, so an offset into one tells its alignment.
     pub align: Bytes,
+    /// When explaining, the runs that are explained.
+    pub history: Option<&'a History>,
     vertices_made: AtomicUsize,
 }
 
@@ -40,9 +52,13 @@ pub(crate) struct Context<'a> {
 struct Lowering<'a> {
     graph: &'a Graph,
     options: Options<'a>,
+    history: Option<&'a History>,
+    /// What that has of the compute set at hand.
+    measures: Option<&'a FxHashMap<VertexId, Measure>>,
     /// The first site of the task, which messages blame.
     site: &'a Site,
-    scratch: Space,
+    buffers: TaskBuffers,
+    scratch: [Space; SCRATCH_BUFFERS],
     constants: Space,
     resident: FxHashMap<TileId, Resident>,
     work: Work,
@@ -54,7 +70,6 @@ struct Lowering<'a> {
 
 /// A buffer whose blocks grow as parts of them are handed out.
 struct Space {
-    buffer: BufferId,
     align: Bytes,
     used: FxHashMap<TileId, Bytes>,
 }
@@ -67,12 +82,6 @@ impl Space {
         *used = offset + bytes;
         offset
     }
-}
-
-fn by_tile<T>(values: impl IntoIterator<Item = (TileId, T)>) -> PerTile<T> {
-    let mut values = Vec::from_iter(values);
-    values.sort_unstable_by_key(|&(tile, _)| tile);
-    values
 }
 
 impl<'a> Context<'a> {
@@ -88,19 +97,19 @@ impl<'a> Context<'a> {
         let align = fields
             .map(|field| Bytes(field.align.next_power_of_two().into()))
             .fold(least, Bytes::max);
-        Self { graph, tree, options, align, vertices_made: AtomicUsize::new(0) }
+        Self { graph, tree, options, align, history: None, vertices_made: AtomicUsize::new(0) }
     }
 
     /// The work of each task, unless a limit is passed.
     pub fn lower_all(&self, diagnostics: &mut Diagnostics) -> Result<Vec<Work>> {
         let count = self.tree.tasks().len();
         // A twin comes in the wave after its original.
-        let (mut waves, mut wave_of) = (Vec::<Vec<usize>>::new(), Vec::with_capacity(count));
+        let original = |task: &usize| self.tree.twins.get(task).map(|&(original, _)| original);
+        let mut waves = Vec::<Vec<usize>>::new();
         for task in 0..count {
-            let wave = self.tree.twins.get(&task).map_or(0, |&(original, _)| wave_of[original] + 1);
+            let wave = std::iter::successors(original(&task), original).count();
             waves.resize(waves.len().max(wave + 1), Vec::new());
             waves[wave].push(task);
-            wave_of.push(wave);
         }
         let mut lowered = Vec::<(Work, Diagnostics)>::new();
         lowered.resize_with(count, Default::default);
@@ -108,13 +117,17 @@ impl<'a> Context<'a> {
         // Only later tasks are skipped, so the same one is blamed with any number of threads.
         let first_over = AtomicUsize::new(usize::MAX);
         let has_too_many = || self.vertices_made.load(Ordering::Relaxed) > MAX_VERTICES_MADE;
+        let stopped = OnceLock::new();
         for wave in waves {
             let found = wave.par_iter().with_max_len(1).map(|&task| {
                 let found = match self.tree.twins.get(&task) {
+                    _ if stopped.get().is_some() => Default::default(),
                     _ if task > first_over.load(Ordering::Relaxed) || has_too_many() => {
                         Default::default()
                     }
-                    Some((original, renaming)) if lowered[*original].1.is_empty() => {
+                    Some((original, renaming))
+                        if lowered[*original].1.is_empty() && self.can_twin(renaming) =>
+                    {
                         let work = &lowered[*original].0;
                         (self.twin_of(work, [*original, task], renaming), Diagnostics::default())
                     }
@@ -124,12 +137,16 @@ impl<'a> Context<'a> {
                         (Work::default(), error.at(site.origin.clone()).into())
                     }),
                 };
-                (self.options.progress)(done.fetch_add(1, Ordering::Relaxed) + 1, count as u64);
+                let done = done.fetch_add(1, Ordering::Relaxed) + 1;
+                if let Err(error) = (self.options.progress)(done, count as u64) {
+                    stopped.get_or_init(|| error);
+                }
                 found
             });
             let found: Vec<_> = found.collect();
             wave.into_iter().zip(found).for_each(|(task, found)| lowered[task] = found);
         }
+        stopped.into_inner().map_or(Ok(()), Err)?;
         if has_too_many() {
             return Err(diagnostic!(
                 Limit,
@@ -139,7 +156,9 @@ impl<'a> Context<'a> {
         if let Some((_, over)) = lowered.get(first_over.into_inner()) {
             return Err(over[0].clone());
         }
-        Ok(lowered.into_iter().map(|(work, found)| (diagnostics.extend(found), work).1).collect())
+        let (works, found): (Vec<_>, Vec<_>) = lowered.into_iter().unzip();
+        diagnostics.extend(found.into_iter().flatten());
+        Ok(works)
     }
 
     /// Explains each phase of a task, on the tile that is given for it.
@@ -151,13 +170,15 @@ impl<'a> Context<'a> {
         self.lowered(task, tiles.into_iter().map(about).collect()).notes
     }
 
-    fn lower(&self, task: usize) -> (Work, Diagnostics) {
+    pub fn lower(&self, task: usize) -> (Work, Diagnostics) {
         let lowering = self.lowered(task, Vec::new());
         self.vertices_made.fetch_add(lowering.vertices_made, Ordering::Relaxed);
+        let last = lowering.scratch.iter().rposition(|space| !space.used.is_empty());
+        let scratch = lowering.scratch.into_iter().take(last.map_or(0, |last| last + 1));
         let work = Work {
-            scratch: by_tile(lowering.scratch.used),
+            scratch: scratch.map(|space| by_tile(space.used).into()).collect(),
             constant_space: by_tile(lowering.constants.used),
-            resident: by_tile(lowering.resident),
+            resident: by_tile(lowering.resident).into(),
             ..lowering.work
         };
         (work, lowering.diagnostics)
@@ -165,27 +186,33 @@ impl<'a> Context<'a> {
 
     fn lowered(&self, index: usize, notes: Vec<Explanation>) -> Lowering<'a> {
         let (task, site) = &self.tree.tasks()[index];
-        let [scratch, constants] = BufferId::of_task(self.graph.tensors().len(), index)
-            .map(|buffer| Space { buffer, align: self.align, used: FxHashMap::default() });
+        let space = || Space { align: self.align, used: FxHashMap::default() };
         let mut lowering = Lowering {
             graph: self.graph,
             options: self.options,
+            history: self.history,
+            measures: None,
             site: self.tree.site(*site),
-            scratch,
-            constants,
+            buffers: TaskBuffers::new(self.graph.tensors().len(), index),
+            scratch: std::array::from_fn(|_| space()),
+            constants: space(),
             resident: FxHashMap::default(),
             work: Work::default(),
             vertices_made: 0,
             diagnostics: Diagnostics::default(),
             notes,
         };
-        lowering.lower(task);
+        lowering.lower(task, self.tree.tested.get(&index));
         lowering
     }
 }
 
 impl Lowering<'_> {
-    fn lower(&mut self, task: &Task) {
+    /// The outcome of a test goes to the chips that it is `for_ipus`, if the graph has several.
+    fn lower(&mut self, task: &Task, for_ipus: Option<&Ipus>) {
+        if let Task::Handover(pairs) = task {
+            return self.hand_over(pairs);
+        }
         for (how, view) in task.views() {
             // A dead element may be named twice, and then counting would not tell what is dead.
             let is_countable = how != Use::Undefine || view.repeated_element().is_none();
@@ -200,9 +227,13 @@ impl Lowering<'_> {
             }
         }
         match task {
-            Task::Execute(set) => {
-                match self.graph.make_compute_set(*set, self.options.for_replay) {
-                    Ok(set) => {
+            Task::Execute(id) => {
+                match self.graph.make_compute_set(*id, self.options.for_replay()) {
+                    Ok(mut set) => {
+                        self.measures = self.history.and_then(|history| history.measures.of(*id));
+                        for (&vertex, measure) in self.measures.into_iter().flatten() {
+                            set.to_mut().set_cycles(vertex, measure.mean(measure.cycles));
+                        }
                         self.vertices_made = set.vertices().len();
                         self.execute(&set);
                     }
@@ -210,53 +241,67 @@ impl Lowering<'_> {
                 }
             }
             Task::Copy(from, to, sources) => self.copy(from, to, sources.as_deref()),
-            Task::StreamIn(_, tensor) | Task::StreamOut(tensor, _) | Task::Print(tensor) => {
-                self.stream(tensor)
+            Task::StreamIn(_, tensor) => self.stream(tensor, Direction::FromHost, Basis::Silicon),
+            Task::StreamOut(tensor, _) | Task::Print(tensor) => {
+                self.stream(tensor, Direction::ToHost, Basis::Silicon)
             }
-            Task::Test(_) => self.broadcast_word(),
-            Task::WriteUndef(_) | Task::Output(_) => {}
+            Task::Remote(copy) => self.copy_remote(copy),
+            Task::Test(scalar) => {
+                let ipus = for_ipus.into_iter().flatten().copied();
+                self.broadcast(scalar, ipus, "telling every tile the condition")
+            }
+            Task::Directive(Directive::Sync(tiles)) => {
+                self.sync_whole(ipus_of(self.graph.machine(), tiles.iter()).into_vec());
+            }
+            Task::WriteUndef(_) | Task::Reserve(_) | Task::Output(_) | Task::Directive(_) => {}
+            Task::Handover(_) => unreachable!("it is lowered above"),
         }
     }
 
-    /// Each chip has its own way to the host, and every tile waits for the whole copy.
-    fn stream(&mut self, tensor: &Tensor) {
-        let machine = self.graph.machine();
-        let mut by_ipu = BTreeMap::<u32, Bytes>::new();
-        for (tile, _, piece) in self.graph.placement(tensor) {
-            *by_ipu.entry(tile.0 / machine.tiles_per_ipu()).or_default() +=
-                Bytes(piece.count() as u64 * tensor.dtype().size());
-        }
-        let Some(&most) = by_ipu.values().max() else { return };
-        self.sync("", self.spans_ipus());
-        let phase = Phase::new(StepKind::Host, "", Load::All(machine.host_time(most)));
-        self.work.phases.push(Phase { bytes: Some(by_ipu.into_values().sum()), ..phase });
-    }
-
-    /// The tile that holds a condition sends it to all the others.
-    fn broadcast_word(&mut self) {
-        let (machine, others) = (self.graph.machine(), self.graph.num_tiles() - 1);
-        let word = machine.exchange_word_bytes();
-        self.sync("", self.spans_ipus());
+    /// The tile that holds some words sends them to all the others of its chip and of `ipus`.
+    fn broadcast(&mut self, words: &Tensor, ipus: impl Iterator<Item = u32>, purpose: &str) {
+        let (machine, holders) = (self.graph.machine(), self.graph.placement(words));
+        let holders = Vec::from_iter(holders.iter().map(|x| x.0.0 / machine.tiles_per_ipu()));
+        let ipus = Vec::from_iter(BTreeSet::from_iter(ipus.chain(holders.iter().copied())));
+        let others = ipus.len() as u64 * u64::from(machine.tiles_per_ipu()) - 1;
+        let bytes = machine.exchange_word_bytes() * words.len();
+        let sync = self.sync_whole(ipus.clone());
         if others > 0 {
-            let last_ipu = others / machine.tiles_per_ipu();
-            let link = if last_ipu > 0 {
-                machine.link_time(word, machine.hops(0, last_ipu))
-            } else {
-                Cycles::ZERO
-            };
-            let time = machine.exchange_latency_cycles() + machine.exchange_time(word).max(link);
-            let phase = Phase::new(StepKind::Exchange, "", Load::All(time));
-            self.work.phases.push(Phase { bytes: Some(word * others.into()), ..phase });
+            let routes =
+                ipus.iter().map(|&to| machine.route(holders[0], to)).filter(|x| !x.is_empty());
+            let over_links = routes.map(|route| {
+                machine.link_latency(&route)
+                    + machine.link_time(bytes, None)
+                    + machine.sync_cycles()
+            });
+            let distance = machine.widest_distance();
+            let rest = machine.exchange_time(bytes) + over_links.max().unwrap_or_default();
+            self.note_for_all(|| {
+                let telling = Cost::new(rest, purpose);
+                latency_costs(machine, distance).chain([telling]).collect()
+            });
+            let load =
+                Load::All(sync.of(ipus), machine.exchange_latency_cycles() + distance + rest);
+            let phase = Phase::new(StepKind::Exchange, "", load).resting_on(sync.basis());
+            self.work.phases.push(Phase { bytes: Some(bytes * others), ..phase });
         }
     }
 
-    fn sync(&mut self, suffix: &'static str, across_ipus: bool) {
-        let machine = self.graph.machine();
-        let cycles = if across_ipus { machine.global_sync_cycles() } else { machine.sync_cycles() };
-        self.work.phases.push(Phase::new(StepKind::Sync, suffix, Load::All(cycles)));
+    /// Makes all the tiles of some chips wait for the slowest.
+    fn sync_whole(&mut self, ipus: Vec<u32>) -> Sync {
+        let reach = self.graph.machine().widest_distance();
+        let sync = if ipus.len() > 1 { Sync::Across } else { Sync::Within(reach) };
+        self.sync("", sync, ipus);
+        sync
     }
 
-    fn spans_ipus(&self) -> bool {
-        self.graph.num_tiles() > self.graph.machine().tiles_per_ipu()
+    fn sync(&mut self, suffix: &'static str, sync: Sync, ipus: Vec<u32>) {
+        let machine = self.graph.machine();
+        let time = sync.time(machine);
+        self.note_for_all(|| vec![Cost::new(time, sync.describe(machine))]);
+        self.work.phases.push(
+            Phase::new(StepKind::Sync, suffix, Load::All(sync.of(ipus), time))
+                .resting_on(sync.basis()),
+        );
     }
 }

@@ -1,23 +1,31 @@
 //! What takes memory, and the figures that are read off the allocation.
 
 mod inventory;
+mod overflow;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use ipusim_diagnostic::{Diagnostic, diagnostic};
+use ipusim_diagnostic::Diagnostic;
 use ipusim_graph::Graph;
-use ipusim_machine::Bytes;
+use ipusim_graph::internal::*;
+use ipusim_machine::{Bytes, MemoryMap};
 use ipusim_region::{TensorId, TileId};
+use ipusim_vertex::Kind;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::liveness::{Lives, Time};
-use crate::{Allocation, BufferId, CopyCodelet, Memory, PerTile, Site, Task, Tree, Work};
+use crate::{
+    Allocation, BufferId, CopyCodelet, Memory, PerTile, SCRATCH_BUFFERS, TaskBuffers, Tree, Work,
+};
 
 pub use inventory::{Held, Inventory};
 
-const LARGEST_NAMED: usize = 5;
+/// The code of a tile that streams: that of a tiny program in Graphcore's TensorFlow user guide.
+const HOST_CODE: Bytes = Bytes(288);
+/// About what each worker's stack has of `runtime_bytes`.
+const USUAL_STACK: Bytes = Bytes(512);
 
 /// What a tile in use holds for the whole run, besides data.
 #[derive(Clone, Copy, Default)]
@@ -26,6 +34,7 @@ pub(crate) struct Fixed {
     vertex_code: Bytes,
     vertex_state: Bytes,
     exchange_code: Bytes,
+    streams: bool,
 }
 
 impl Fixed {
@@ -38,28 +47,37 @@ impl Fixed {
         ]
     }
 
+    /// The lowest address of data. A tile fetches instructions while it loads, stores, sends and
+    /// receives, so no element holds both code and data. Vertex state fills up the last of code.
+    pub fn end(&self, map: &MemoryMap) -> Bytes {
+        map.next_element(self.total() - self.vertex_state).max(self.total())
+    }
+
     pub fn total(&self) -> Bytes {
         self.parts().into_iter().map(|(_, bytes)| bytes).sum()
     }
 }
 
 /// Everything that needs memory.
-pub(crate) struct Census<'a> {
+pub(crate) struct Occupancy<'a> {
     pub graph: &'a Graph,
     tree: &'a Tree,
-    works: &'a [Work],
+    pub works: &'a [Work],
     pub lives: &'a Lives,
     /// For each tile in use.
     pub resident: PerTile<Fixed>,
+    /// The most that each tile has alive at any time, up to the last in use.
+    pub peaks: Vec<Bytes>,
 }
 
 enum Owner {
     Tensor(TensorId),
-    Scratch(usize),
+    /// A task, and the number of one of its scratch buffers.
+    Scratch(usize, usize),
     Constants(usize),
 }
 
-impl<'a> Census<'a> {
+impl<'a> Occupancy<'a> {
     pub fn new(
         graph: &'a Graph,
         tree: &'a Tree,
@@ -67,14 +85,15 @@ impl<'a> Census<'a> {
         lives: &'a Lives,
         copy: CopyCodelet,
     ) -> Self {
-        let mut census = Self { graph, tree, works, lives, resident: Vec::new() };
+        let mut occupancy =
+            Self { graph, tree, works, lives, resident: Vec::new(), peaks: Vec::new() };
         let mut tiles = Vec::<Option<Fixed>>::new();
         fn fixed(tiles: &mut Vec<Option<Fixed>>, tile: TileId) -> &mut Fixed {
             tiles.resize(tiles.len().max(tile.index() + 1), None);
             tiles[tile.index()].get_or_insert_default()
         }
-        for buffer in census.buffers() {
-            census.for_each_block(buffer, &mut |tile, _| _ = fixed(&mut tiles, tile));
+        for buffer in occupancy.buffers() {
+            occupancy.for_each_block(buffer, |tile, _| _ = fixed(&mut tiles, tile));
         }
 
         // A codelet's code is on a tile once, however many compute sets use it there.
@@ -89,26 +108,45 @@ impl<'a> Census<'a> {
             }
         };
         for work in works {
-            for (tile, resident) in &work.resident {
+            for (tile, resident) in work.resident.iter() {
                 let fixed = fixed(&mut tiles, *tile);
                 fixed.vertex_state += resident.vertex_state;
                 fixed.exchange_code += resident.exchange_code;
+                if resident.needs_host_code && !std::mem::replace(&mut fixed.streams, true) {
+                    fixed.exchange_code += HOST_CODE;
+                }
             }
             let copying = work.resident.iter().filter(|(_, resident)| resident.needs_copy_code);
             add_code(&mut tiles, copy.name, copy.code_bytes, &mut copying.map(|&(tile, _)| tile));
             for (codelet, users) in &work.code {
                 let (name, bytes) = (&codelet.signature().name, codelet.signature().code_bytes);
                 add_code(&mut tiles, name, Bytes(bytes.into()), &mut users.iter().copied());
+                for (name, bytes) in &codelet.signature().variables {
+                    add_code(&mut tiles, name, Bytes(*bytes), &mut users.iter().copied());
+                }
+                // Any worker may be the one to run a vertex, so each has the deepest stack.
+                let stacks = if codelet.signature().kind == Kind::Supervisor {
+                    1
+                } else {
+                    graph.machine().workers()
+                };
+                let more = Bytes(codelet.codelet().stack_bytes().saturating_sub(USUAL_STACK.0))
+                    .round_up(Bytes(8))
+                    * stacks.into();
+                for &tile in users.iter().filter(|_| more > Bytes::ZERO) {
+                    let own = &mut fixed(&mut tiles, tile).runtime;
+                    *own = more.max(*own);
+                }
             }
         }
 
         let runtime = graph.machine().runtime_bytes();
-        let in_use = (0..)
-            .map(TileId)
-            .zip(tiles)
-            .filter_map(|(tile, fixed)| Some((tile, Fixed { runtime, ..fixed? })));
-        census.resident = in_use.collect();
-        census
+        let in_use = (0..).map(TileId).zip(tiles).filter_map(|(tile, fixed)| {
+            Some((tile, Fixed { runtime: runtime + fixed?.runtime, ..fixed? }))
+        });
+        occupancy.resident = in_use.collect();
+        occupancy.peaks = occupancy.find_peaks();
+        occupancy
     }
 
     /// The buffers that are ever alive.
@@ -119,25 +157,21 @@ impl<'a> Census<'a> {
             .filter(|buffer| !lives.of[buffer.index()].is_empty())
     }
 
-    pub fn for_each_block(&self, buffer: BufferId, visit: &mut dyn FnMut(TileId, Bytes)) {
+    pub fn for_each_block(&self, buffer: BufferId, mut visit: impl FnMut(TileId, Bytes)) {
         let blocks = match self.owner(buffer) {
             Owner::Tensor(tensor) => {
                 let (blocks, size) =
                     (self.graph.layout(tensor).blocks(), self.graph.def(tensor).dtype.size());
                 return blocks.iter().for_each(|&(tile, slots)| visit(tile, Bytes(slots * size)));
             }
-            Owner::Scratch(task) => &self.works[task].scratch,
+            Owner::Scratch(task, number) => &self.works[task].scratch[number][..],
             Owner::Constants(task) => &self.works[task].constant_space,
         };
         blocks.iter().for_each(|&(tile, bytes)| visit(tile, bytes));
     }
 
     /// The figures, the most bytes alive during each site, and the error if a tile is over.
-    pub fn figures(
-        &self,
-        allocation: &Allocation,
-        per_tile: bool,
-    ) -> (Memory, Vec<Bytes>, Option<Diagnostic>) {
+    pub fn figures(&self, allocation: &Allocation) -> (Memory, Vec<Bytes>, Option<Diagnostic>) {
         let sizes = self.sizes(None);
         let alive = self.alive_over_time(&sizes);
         let (peak_time, peak) = first_peak(&alive);
@@ -163,94 +197,50 @@ impl<'a> Census<'a> {
             needs().min_by_key(|&(_, bytes)| Reverse(bytes)).unwrap_or_default();
         let over =
             needs().filter(|&(_, bytes)| bytes > self.graph.machine().bytes_per_tile()).count();
-        let by_tile = per_tile.then(|| {
-            let mut by_tile = vec![Bytes::ZERO; self.graph.num_tiles() as usize];
-            needs().for_each(|(tile, bytes)| by_tile[tile.index()] = bytes);
-            by_tile
-        });
+        let mut by_ipu = vec![Bytes::ZERO; self.graph.ipus() as usize];
+        for (tile, bytes) in needs() {
+            let fullest = &mut by_ipu[(tile.0 / self.graph.machine().tiles_per_ipu()) as usize];
+            *fullest = bytes.max(*fullest);
+        }
         let memory = Memory {
+            by_ipu,
             fits: over == 0,
             max_tile,
             max_tile_bytes,
+            max_tile_live_bytes: self.peaks.iter().copied().max().unwrap_or_default(),
             total_bytes: fixed + peak,
-            by_tile,
+            by_tile: None,
             by_category,
+            start_bytes: fixed + alive[0],
         };
         (memory, live_bytes, (over > 0).then(|| self.out_of_memory(max_tile, max_tile_bytes, over)))
     }
 
-    fn out_of_memory(&self, tile: TileId, needed: Bytes, tiles_over: usize) -> Diagnostic {
-        let sizes = self.sizes(Some(tile));
-        let mut alive = self.alive_over_time(&sizes);
-        // What is alive at the start is best blamed on the first step, if it is still alive there.
-        if alive.get(1) >= alive.first() {
-            alive[0] = Bytes::ZERO;
+    fn find_peaks(&self) -> Vec<Bytes> {
+        // Deaths come before the births of their time.
+        let mut events = Vec::from_iter(self.buffers().flat_map(|buffer| {
+            let life = self.lives.of[buffer.index()].iter();
+            life.flat_map(move |x| [(*x.start(), true, buffer), (*x.end() + 1, false, buffer)])
+        }));
+        events.sort_unstable();
+        let mut alive = vec![0; self.resident.last().map_or(0, |(tile, _)| tile.index() + 1)];
+        self.resident.iter().for_each(|(tile, x)| alive[tile.index()] = u128::from(x.total().0));
+        let mut peaks = alive.clone();
+        for (_, is_birth, buffer) in events {
+            self.for_each_block(buffer, |tile, size| {
+                let (alive, size) = (&mut alive[tile.index()], u128::from(size.0));
+                *alive = if is_birth { *alive + size } else { *alive - size };
+                peaks[tile.index()] = peaks[tile.index()].max(*alive);
+            });
         }
-        let (time, _) = first_peak(&alive);
-        let site = time.checked_sub(1).map(|index| self.lives.sites[index as usize]);
-        let step = site
-            .filter(|&site| !matches!(self.tree.task(site), Task::Output(_)))
-            .map(|site| self.tree.site(site));
-
-        let mut largest: Vec<(BufferId, Bytes)> =
-            self.alive_at(time, &sizes).filter(|&(_, bytes)| bytes > Bytes::ZERO).collect();
-        largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
-        let declared = largest.first().and_then(|&(buffer, _)| match self.owner(buffer) {
-            Owner::Tensor(tensor) => self.graph.def(tensor).origin.clone(),
-            _ => None,
-        });
-        let fixed = tile.find_in(&self.resident).map(|index| self.resident[index].1);
-        let fixed = fixed.unwrap_or_default();
-        let is_full_of_code = (fixed.exchange_code + fixed.vertex_state) * 3 > needed;
-        let mut things: Vec<(String, Bytes)> = largest
-            .iter()
-            .take(LARGEST_NAMED)
-            .map(|&(buffer, bytes)| (self.name(buffer), bytes))
-            .collect();
-        things.push(("stacks, code and vertex state".to_owned(), fixed.total()));
-        things.sort_by_key(|&(_, bytes)| Reverse(bytes));
-        let things: Vec<String> =
-            things.iter().map(|(name, bytes)| format!("{name} ({bytes})")).collect();
-
-        let when = match step {
-            Some(step) => format!("during `{}`", step.label),
-            None if time == 0 => "at the start".to_owned(),
-            None => "at the end".to_owned(),
-        };
-        let capacity = self.graph.machine().bytes_per_tile();
-        let error = diagnostic!(
-            OutOfMemory,
-            "tile {tile} needs {needed} bytes but has {capacity}; {when} it holds {}",
-            things.join(", ")
-        );
-        let error = if tiles_over > 1 {
-            error.with_note(format!("{tiles_over} tiles are over their memory"))
-        } else {
-            error
-        };
-        let origin = step.and_then(|step: &Site| step.origin.clone()).or(declared);
-        // Ops keep to one chip of several where they can, so a chip is what fills up.
-        let is_chip_full = 2 * tiles_over > self.graph.machine().tiles_per_ipu() as usize;
-        let remedy = if is_full_of_code {
-            format!(
-                "exchange code ({}) and vertex state ({}) grow with the number of different steps: \
-                 share steps with `repeat` or `call`, or give convolutions more available memory, \
-                 so that they take fewer rounds",
-                fixed.exchange_code, fixed.vertex_state
-            )
-        } else if is_chip_full {
-            "use a smaller batch or f16, or give convolutions less available memory".to_owned()
-        } else {
-            "spread the largest over more tiles".to_owned()
-        };
-        error.with_help(format!("{remedy}; `--report` shows what is alive, and `--allow-oom` gives the figures anyway")).at(origin)
+        peaks.into_iter().map(|peak| Bytes(u64::try_from(peak).unwrap_or(u64::MAX))).collect()
     }
 
     /// The size of each live buffer: on one tile, or on all.
     fn sizes(&self, only: Option<TileId>) -> Vec<(BufferId, Bytes)> {
         let size = |buffer| {
             let mut total = Bytes::ZERO;
-            self.for_each_block(buffer, &mut |tile, bytes| {
+            self.for_each_block(buffer, |tile, bytes| {
                 total += bytes * u64::from(only.is_none_or(|only| only == tile))
             });
             (buffer, total)
@@ -287,8 +277,10 @@ impl<'a> Census<'a> {
     fn owner(&self, buffer: BufferId) -> Owner {
         match buffer.index().checked_sub(self.graph.tensors().len()) {
             None => Owner::Tensor(TensorId(buffer.0)),
-            Some(index) if index % 2 == 0 => Owner::Scratch(index / 2),
-            Some(index) => Owner::Constants(index / 2),
+            Some(index) => match (index / TaskBuffers::COUNT, index % TaskBuffers::COUNT) {
+                (task, SCRATCH_BUFFERS) => Owner::Constants(task),
+                (task, number) => Owner::Scratch(task, number),
+            },
         }
     }
 
@@ -296,7 +288,7 @@ impl<'a> Census<'a> {
         match self.owner(buffer) {
             Owner::Tensor(tensor) if !self.graph.def(tensor).constant => "tensors",
             Owner::Tensor(_) | Owner::Constants(_) => "constants",
-            Owner::Scratch(_) => "exchange_buffers",
+            Owner::Scratch(..) => "exchange_buffers",
         }
     }
 
@@ -304,7 +296,7 @@ impl<'a> Census<'a> {
         let label = |task: usize| &self.tree.site(self.tree.tasks()[task].1).label;
         match self.owner(buffer) {
             Owner::Tensor(tensor) => format!("`{}`", self.graph.def(tensor).name),
-            Owner::Scratch(task) => format!("the exchange buffers of `{}`", label(task)),
+            Owner::Scratch(task, _) => format!("the exchange buffers of `{}`", label(task)),
             Owner::Constants(task) => format!("the constants of `{}`", label(task)),
         }
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ipusim_machine::Bytes;
-use ipusim_region::{Dim, Piece, TileId};
+use ipusim_region::{Dim, KEY, Piece, TileId, VALUE};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::BufferId;
@@ -46,11 +46,11 @@ pub struct Delivery {
 
 /// One tile's part in a delivery.
 #[derive(Clone, Copy, Debug)]
-pub enum Receipt<'a> {
+pub enum Reception<'a> {
     /// All of one that no other tile listens to.
-    Whole(&'a Delivery),
-    /// The bytes of a multicast, which go to this offset in the tile's block.
-    Echo(&'a Delivery, Bytes),
+    Unicast(&'a Delivery),
+    /// The bytes of a multicast, which go to this offset in the tile's block of a buffer.
+    Multicast(&'a Delivery, BufferId, Bytes),
 }
 
 /// Copies that happen at once. No destination overlaps another, or any source.
@@ -82,8 +82,8 @@ struct Lists {
     transfers: Vec<Listed>,
     dims: Vec<Dim<2>>,
     runs: Vec<(End, Bytes)>,
-    /// In order of tile: a delivery, and for a multicast the offset of the tile's run.
-    receipts: Vec<(TileId, u32, Bytes)>,
+    /// In order of tile: a delivery, and for a multicast the number of the tile's run.
+    receptions: Vec<(TileId, u32, u32)>,
     bytes: Bytes,
     multicast_bytes: Bytes,
 }
@@ -111,13 +111,17 @@ impl Movement {
     }
 
     /// What one tile receives.
-    pub fn receipts(&self, tile: TileId) -> impl Iterator<Item = Receipt<'_>> {
-        let all = &self.lists.receipts;
-        let own = all[all.partition_point(|receipt| receipt.0 < tile)..].iter();
-        own.take_while(move |receipt| receipt.0 == tile).map(|&(_, delivery, offset)| {
-            match &self.lists.deliveries[delivery as usize] {
-                delivery if delivery.multicast.is_empty() => Receipt::Whole(delivery),
-                delivery => Receipt::Echo(delivery, offset),
+    pub fn receptions(&self, tile: TileId) -> impl Iterator<Item = Reception<'_>> {
+        let all = &self.lists.receptions;
+        let own = all[all.partition_point(|reception| reception.0 < tile)..].iter();
+        own.take_while(move |reception| reception.0 == tile).map(|&(_, delivery, run)| match &self
+            .lists
+            .deliveries[delivery as usize]
+        {
+            delivery if delivery.multicast.is_empty() => Reception::Unicast(delivery),
+            delivery => {
+                let (place, offset) = self.run(run as usize);
+                Reception::Multicast(delivery, place.buffer, offset)
             }
         })
     }
@@ -162,7 +166,7 @@ impl MovementBuilder {
     /// `offset` is added to the destination.
     pub fn push_transfer(&mut self, (to, offset): (Place, i64), from: Place, piece: &Piece) {
         let (ends, dims) = ([self.end(to), self.end(from)], self.share(&piece.dims));
-        let base = [piece.base[0] + offset, piece.base[1]];
+        let base = [piece.base[KEY] + offset, piece.base[VALUE]];
         self.lists.transfers.push(Listed { ends, base, dims });
     }
 
@@ -193,11 +197,11 @@ impl MovementBuilder {
             self.lists.multicast_bytes += bytes;
             for &(place, offset) in runs {
                 let end = self.end(place);
+                self.lists.receptions.push((place.tile, number, self.lists.runs.len() as u32));
                 self.lists.runs.push((end, offset));
-                self.lists.receipts.push((place.tile, number, offset));
             }
         } else {
-            self.lists.receipts.push((tile, number, Bytes::ZERO));
+            self.lists.receptions.push((tile, number, 0));
         }
         let lists = &mut self.lists;
         lists.bytes += bytes * runs.len().max(1) as u64;
@@ -212,7 +216,7 @@ impl MovementBuilder {
     }
 
     pub fn finish(mut self) -> Movement {
-        self.lists.receipts.sort_unstable();
+        self.lists.receptions.sort_unstable();
         self.lists.transfers.shrink_to_fit();
         self.lists.deliveries.shrink_to_fit();
         Movement { buffers: self.buffers, lists: self.lists.into() }

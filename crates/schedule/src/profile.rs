@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
+use ipusim_graph::Layer;
 use ipusim_machine::{Bytes, Cycles};
 use ipusim_region::TileId;
+use ipusim_vertex::Basis;
 use serde::{Deserialize, Serialize};
 
 /// What a tile's time goes to.
@@ -83,7 +86,34 @@ pub struct Timing {
     pub steps: Vec<StepTiming>,
     /// The order in which they ran, if per-tile figures were asked for.
     #[doc(hidden)]
-    pub course: crate::Course,
+    pub timeline: crate::Timeline,
+    /// Every loop of the program, in order.
+    #[doc(hidden)]
+    pub loops: Vec<crate::Loop>,
+    /// Each chip of a replica.
+    #[doc(hidden)]
+    pub chips: Vec<ChipTiming>,
+}
+
+/// What one chip does in some runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ChipTiming {
+    /// The cycles in which it waits for no other chip.
+    pub busy: Cycles,
+    /// The part of those that its links take, and what they carry.
+    pub links: crate::LinkUse,
+}
+
+impl Timing {
+    /// The cycles of the steps that have this basis. Over all of them, they add up to the total.
+    pub fn cycles_on(&self, basis: Basis) -> Cycles {
+        self.steps.iter().filter(|step| step.basis == basis).map(|step| step.cycles).sum()
+    }
+
+    /// The cycles that are checked against no published figure.
+    pub fn unchecked_cycles(&self) -> Cycles {
+        self.steps.iter().filter(|step| !step.basis.is_checked()).map(|step| step.cycles).sum()
+    }
 }
 
 /// One row of a [`Timing`].
@@ -98,6 +128,8 @@ pub struct StepTiming {
     pub runs: u64,
     /// The rise in the latest tile's clock that it causes, over all its runs.
     pub cycles: Cycles,
+    /// What those cycles rest on: the weakest of its parts.
+    pub basis: Basis,
     /// The tiles that take part.
     pub tiles: u32,
     /// The number of vertices of each codelet, in a compute step.
@@ -112,6 +144,18 @@ pub struct StepTiming {
     pub plan: Option<String>,
     /// Where the cycles of users' codelets come from, in a compute step.
     pub cycle_sources: Vec<CycleSource>,
+    /// Whether it only copies and transposes, within tiles.
+    #[doc(hidden)]
+    pub only_moves: bool,
+    /// What its counted vertices could mostly do without.
+    #[doc(hidden)]
+    pub avoidable: Vec<crate::Avoidable>,
+    /// The op that it is a part of.
+    #[doc(hidden)]
+    pub layer: Arc<Layer>,
+    /// The innermost loop round it.
+    #[doc(hidden)]
+    pub within: Option<crate::LoopId>,
 }
 
 /// Where the cycles of some vertices of a codelet come from.
@@ -125,17 +169,21 @@ pub struct CycleSource {
     /// If they were counted, the compiler whose code that was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compiler: Option<String>,
+    /// What to know of the code that runs for it, such as that a part for `__IPU__` does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<String>,
 }
 
 impl CycleSource {
     /// The source, for people.
     #[doc(hidden)]
     pub fn words(&self) -> String {
-        match (self.source, &self.compiler) {
+        let source = match (self.source, &self.compiler) {
             (_, Some(compiler)) => format!("counted as it ran ({compiler})"),
             (Estimator::Graph, _) => "the graph's `cycles`".to_owned(),
             _ => "its own `cycles`".to_owned(),
-        }
+        };
+        self.caveat.iter().fold(source, |source, caveat| format!("{source}; {caveat}"))
     }
 }
 
@@ -162,10 +210,17 @@ pub struct Memory {
     pub max_tile: TileId,
     /// What it needs: its highest address, so gaps count.
     pub max_tile_bytes: Bytes,
+    /// The most that any tile has alive at once, so gaps do not count.
+    pub max_tile_live_bytes: Bytes,
     /// The peak, over the program, of the live bytes summed over the tiles.
     pub total_bytes: Bytes,
     /// What each tile needs, if per-tile figures were asked for.
     pub by_tile: Option<Vec<Bytes>>,
     /// `total_bytes` by what it holds.
     pub by_category: BTreeMap<&'static str, Bytes>,
+    /// What the fullest tile of each chip needs.
+    #[doc(hidden)]
+    pub by_ipu: Vec<Bytes>,
+    /// What is alive before the first step, summed over the tiles.
+    pub(crate) start_bytes: Bytes,
 }

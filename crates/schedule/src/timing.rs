@@ -1,125 +1,89 @@
-//! Cycles: the phases in program order, with a clock for each tile.
+//! The figures of some runs, from a walk over their phases.
+
+mod rounds;
+mod walk;
 
 use std::collections::BTreeMap;
 
-use ipusim_diagnostic::{Diagnostic, Result, diagnostic};
+use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::Layer;
+use ipusim_graph::internal::*;
 use ipusim_machine::Cycles;
-use ipusim_region::TileId;
-use rustc_hash::FxHashMap;
+use ipusim_vertex::Basis;
 
-use crate::counted::CountedReader;
-use crate::course::Recorder;
+use crate::timeline::Recorder;
 use crate::work::{Load, Phase};
-use crate::{Block, ByKind, Node, Schedule, SiteId, StepKind, StepTiming, Timing};
+use crate::{ByKind, ChipTiming, History, Schedule, Site, StepKind, StepTiming, Task, Timing};
+use walk::Walk;
 
-/// A loop is walked twice whatever its rounds, so nesting doubles the walk; this bounds it.
-const MAX_SITES_WALKED: u64 = 64_000_000;
 /// With per-tile figures, each row has one for every tile.
 const MAX_TILE_FIGURES: u64 = 1 << 28;
-/// A loop with no sync and no loop inside is simply walked if it has no more rounds than this.
-const ROUNDS_WALKED: u64 = 64;
-
-/// How data-dependent control goes.
-#[derive(Clone, Copy, Debug)]
-pub enum Decisions<'a> {
-    /// As each step's `expect` says.
-    Expected,
-    /// As in a replay: the rounds of each `while` and the body of each branch, as they began,
-    /// and among them what a [`CountedLog`](crate::CountedLog) recorded.
-    Recorded(&'a [u64]),
-}
-
-/// How far each tile is past the last sync.
-#[derive(Default)]
-struct Clocks {
-    ahead: Vec<Cycles>,
-    moved: Vec<TileId>,
-    latest: Cycles,
-}
-
-impl Clocks {
-    /// Gives the rise in the latest clock.
-    fn advance(&mut self, loads: impl Iterator<Item = (TileId, Cycles)>) -> Cycles {
-        let before = self.latest;
-        for (tile, cycles) in loads.filter(|&(_, cycles)| cycles > Cycles::ZERO) {
-            self.ahead.resize(self.ahead.len().max(tile.index() + 1), Cycles::ZERO);
-            let ahead = &mut self.ahead[tile.index()];
-            if *ahead == Cycles::ZERO {
-                self.moved.push(tile);
-            }
-            *ahead += cycles;
-            self.latest = self.latest.max(*ahead);
-        }
-        if self.latest == Cycles::MAX { Cycles::MAX } else { self.latest - before }
-    }
-
-    fn sync(&mut self) {
-        self.moved.drain(..).for_each(|tile| self.ahead[tile.index()] = Cycles::ZERO);
-        self.latest = Cycles::ZERO;
-    }
-}
-
-/// The runs and cycles of each phase of each site.
-type Ledger = FxHashMap<(SiteId, usize), (u64, Cycles)>;
-
-struct Walk<'a> {
-    schedule: &'a Schedule,
-    decisions: Decisions<'a>,
-    clocks: Clocks,
-    ledger: Ledger,
-    recorder: Recorder,
-    counted: CountedReader,
-    syncs: u64,
-    sites_walked: u64,
-}
 
 impl Schedule {
-    /// The cycles of a run.
-    pub fn timing(&self, decisions: Decisions) -> Result<Timing> {
-        let mut walk = Walk {
-            schedule: self,
-            decisions,
-            clocks: Clocks::default(),
-            ledger: Ledger::default(),
-            recorder: if self.per_tile {
-                Recorder::for_tiles(self.graph.num_tiles())
-            } else {
-                Recorder::default()
-            },
-            counted: CountedReader::default(),
-            syncs: 0,
-            sites_walked: 0,
-        };
-        walk.block(self.tree.main())?;
+    /// The cycles of some runs, and with `per_tile` those of each tile and their timeline.
+    pub fn timing(&self, history: &History, per_tile: bool) -> Result<Timing> {
+        // A pipeline's stages are weighed before anyone asks for its figures.
+        match self.graph.pipeline().is_some() && history.is_one_expected_run() && !per_tile {
+            true => self.expected.get_or_init(|| self.walked(history, false)).clone(),
+            false => self.walked(history, per_tile),
+        }
+    }
+
+    fn walked(&self, history: &History, per_tile: bool) -> Result<Timing> {
+        let mut walk = Walk::new(self);
+        if per_tile {
+            self.check_tiles_listed()?;
+            walk.recorder = Recorder::for_tiles(self.graph.num_tiles());
+        }
+        history.runs.iter().try_for_each(|runs| walk.runs(runs))?;
 
         let tiles = self.graph.num_tiles();
-        if self.per_tile && walk.ledger.len() as u64 * u64::from(tiles) > MAX_TILE_FIGURES {
+        if per_tile && walk.ledger.len() as u64 * u64::from(tiles) > MAX_TILE_FIGURES {
             return Err(crate::too_many_figures(format_args!("{MAX_TILE_FIGURES} tiles × steps")));
         }
         let start = self.graph.machine().run_start_cycles();
-        let start_phase = Phase::new(StepKind::Sync, "", Load::All(start));
-        let mut steps = vec![self.row("start", &start_phase, 1, start)];
-        steps[0].live_bytes = self.live_bytes.first().copied().unwrap_or(self.memory.total_bytes);
+        let (everywhere, each) = (walk.clocks.everywhere(), self.graph.machine().tiles_per_ipu());
+        let start_phase = Phase::new(StepKind::Sync, "", Load::All(everywhere.clone(), start));
+        let start_phase = start_phase.resting_on(Basis::Model);
+        let mut steps =
+            vec![self.row(None, &start_phase, (walk.starts, start * walk.starts), per_tile)];
+        steps[0].live_bytes = self.memory.start_bytes;
         let mut tile_mean = ByKind::<f64>::default();
         let ledger = BTreeMap::from_iter(walk.ledger);
-        let course =
-            walk.recorder.finish(ledger.keys().filter(|_| self.per_tile).map(|&(site, phase)| {
-                ((site, phase), matches!(self.work(site).phases[phase].load, Load::All(_)))
-            }));
+        let listed = ledger.keys().filter(|_| per_tile).map(|&(site, phase)| {
+            match &self.work(site).phases[phase].load {
+                Load::All(barrier, _) => ((site, phase), Some(barrier.clone())),
+                Load::Some(_) => ((site, phase), None),
+            }
+        });
+        let timeline = walk.recorder.finish((everywhere, each), listed);
+        let busy = walk.clocks.chips().iter().map(|chip| chip.busy);
+        let mut chips = Vec::from_iter(busy.map(|busy| ChipTiming { busy, ..Default::default() }));
         for ((site, phase), (runs, cycles)) in ledger {
             let phase = &self.work(site).phases[phase];
             let mean = walk.counted.mean(site, phase, runs);
             let phase = mean.as_ref().unwrap_or(phase);
-            let mut row = self.row(&self.tree.site(site).label, phase, runs, cycles);
-            if phase.runs_vertices() {
+            let mut row = self.row(Some(self.tree.site(site)), phase, (runs, cycles), per_tile);
+            if phase.runs_vertices {
                 row.cycle_sources = self.cycle_sources(site);
+                if let &Task::Execute(set) = self.tree.task(site) {
+                    row.avoidable = history.measures.avoidable(set, cycles);
+                }
             }
-            let plan = self.tree.site(site).plan.as_ref().filter(|_| phase.runs_vertices());
+            let plan = self.tree.site(site).plan.as_ref().filter(|_| phase.runs_vertices);
             let plan = plan.map(|plan| plan.summary.clone());
             steps.push(StepTiming { live_bytes: self.live_bytes[site.index()], plan, ..row });
+            for &(ipu, used) in &phase.links {
+                let links = &mut chips[ipu as usize].links;
+                links.cycles += used.cycles * runs;
+                links.sent += used.sent * runs;
+                links.received += used.received * runs;
+            }
             tile_mean[phase.kind] += runs as f64
                 * match &phase.load {
-                    Load::All(cycles) => cycles.0 as f64,
+                    Load::All(barrier, cycles) => {
+                        cycles.0 as f64 * barrier.ipus.len() as f64 / chips.len() as f64
+                    }
                     Load::Some(loads) => {
                         loads.iter().map(|(_, cycles)| cycles.0 as f64).sum::<f64>()
                             / f64::from(tiles)
@@ -135,178 +99,56 @@ impl Schedule {
         }
         tile_mean.sync =
             (total.0 as f64 - tile_mean.compute - tile_mean.exchange - tile_mean.host).max(0.0);
-        Ok(Timing { total, cycles, tile_mean, steps, course })
+        let mut loops = self.tree.loops.clone();
+        for (id, (one, (_, round))) in loops.iter_mut().zip(walk.shown).enumerate() {
+            (one.tally, one.round) = (walk.tallies.remove(&id).unwrap_or_default(), round);
+        }
+        Ok(Timing { total, cycles, tile_mean, steps, timeline, loops, chips })
     }
 
-    fn row(&self, label: &str, phase: &Phase, runs: u64, cycles: Cycles) -> StepTiming {
-        let all = self.graph.num_tiles();
-        let cycles_by_tile = self.per_tile.then(|| match &phase.load {
-            Load::All(cycles) => vec![*cycles; all as usize],
-            Load::Some(loads) => {
-                let mut by_tile = vec![Cycles::ZERO; all as usize];
-                loads.iter().for_each(|&(tile, cycles)| by_tile[tile.index()] = cycles);
-                by_tile
+    /// The start of the run has no site.
+    fn row(
+        &self,
+        site: Option<&Site>,
+        phase: &Phase,
+        (runs, cycles): (u64, Cycles),
+        per_tile: bool,
+    ) -> StepTiming {
+        let label = site.map_or("start", |site| &site.label);
+        let layer = site.and_then(|site| site.layer.clone());
+        let each = self.graph.machine().tiles_per_ipu();
+        let cycles_by_tile = per_tile.then(|| {
+            let mut by_tile = vec![Cycles::ZERO; self.graph.num_tiles() as usize];
+            match &phase.load {
+                Load::All(barrier, cycles) => barrier.ipus.iter().for_each(|ipu| {
+                    by_tile[(ipu * each) as usize..][..each as usize].fill(*cycles)
+                }),
+                Load::Some(loads) => {
+                    loads.iter().for_each(|&(tile, own)| by_tile[tile.index()] = own)
+                }
             }
+            by_tile
         });
         StepTiming {
             kind: phase.kind,
+            basis: phase.basis,
             name: format!("{label}{}", phase.suffix),
             runs,
             cycles,
-            tiles: if let Load::Some(loads) = &phase.load { loads.len() as u32 } else { all },
+            tiles: match &phase.load {
+                Load::All(barrier, _) => barrier.ipus.len() as u32 * each,
+                Load::Some(loads) => loads.len() as u32,
+            },
             codelets: phase.codelets.clone(),
             bytes: phase.bytes,
+            only_moves: phase.only_moves,
             cycles_by_tile,
             live_bytes: Default::default(),
             plan: None,
             cycle_sources: Vec::new(),
+            avoidable: Vec::new(),
+            layer: layer.unwrap_or_else(|| Layer::new(label, "start")),
+            within: site.and_then(|site| site.within),
         }
     }
-}
-
-impl Walk<'_> {
-    fn block(&mut self, block: &Block) -> Result<()> {
-        block.nodes.iter().try_for_each(|node| match node {
-            Node::Site(site) => self.site(*site),
-            Node::Repeat { times, body } => self.rounds(*times, body, None),
-            Node::While { test, body, expect, .. } => {
-                let rounds = self.decide(*test, *expect, "the rounds that it runs")?;
-                self.site(*test)?;
-                self.rounds(rounds, body, Some(*test))
-            }
-            Node::Branch { test, bodies, expect, .. } => {
-                let taken =
-                    self.decide(*test, expect.map(|body| body as u64), "the value that it finds")?;
-                self.site(*test)?;
-                self.block(&bodies[taken as usize])
-            }
-        })
-    }
-
-    fn decide(&mut self, test: SiteId, expect: Option<u64>, what: &str) -> Result<u64> {
-        match &mut self.decisions {
-            Decisions::Recorded(log) => {
-                Ok(*log.split_off_first().expect("the replay recorded every decision"))
-            }
-            Decisions::Expected => expect.ok_or_else(|| needs_values(self.schedule, test, what)),
-        }
-    }
-
-    fn site(&mut self, site: SiteId) -> Result<()> {
-        self.sites_walked += 1;
-        if self.sites_walked > MAX_SITES_WALKED && matches!(self.decisions, Decisions::Expected) {
-            let error = diagnostic!(
-                Limit,
-                "loops are nested too deeply to time: each doubles the work, up to {MAX_SITES_WALKED} steps"
-            );
-            return Err(error.at(self.schedule.tree.site(site).origin.clone()));
-        }
-        let work = self.schedule.work(site);
-        for (index, phase) in work.phases.iter().enumerate() {
-            let rise = match &phase.load {
-                Load::Some(tiles) if work.counted.is_some() && phase.runs_vertices() => {
-                    let Decisions::Recorded(log) = &mut self.decisions else {
-                        return Err(self.schedule.needs_a_run(site));
-                    };
-                    self.clocks.advance(self.counted.next(site, tiles, log))
-                }
-                Load::Some(loads) => self.clocks.advance(loads.iter().copied()),
-                Load::All(cycles) => {
-                    self.clocks.sync();
-                    self.syncs += 1;
-                    *cycles
-                }
-            };
-            self.charge((site, index), 1, rise);
-            self.recorder.ran(site, index);
-        }
-        Ok(())
-    }
-
-    /// Rounds of a body, each followed by `test` if there is one, in a time that does not grow with
-    /// their number unless they differ.
-    fn rounds(&mut self, rounds: u64, body: &Block, test: Option<SiteId>) -> Result<()> {
-        let round = |walk: &mut Self| {
-            walk.block(body).and_then(|()| test.map_or(Ok(()), |test| walk.site(test)))
-        };
-        let differ = body.decides && matches!(self.decisions, Decisions::Recorded(_));
-        if rounds <= 2 || differ {
-            return (0..rounds).try_for_each(|_| round(self));
-        }
-        let syncs = self.syncs;
-        round(self)?;
-        let second_round = self.recorder.mark();
-        if self.syncs > syncs {
-            // A sync forgets what came before it, so every later round is the same.
-            let steady = self.apart(round)?;
-            let each: Cycles = steady.values().map(|&(_, cycles)| cycles).sum();
-            self.recorder.again(second_round, rounds - 2, each * (rounds - 2));
-            steady.into_iter().for_each(|(row, (runs, cycles))| {
-                self.charge(row, runs.saturating_mul(rounds - 1), cycles * (rounds - 1))
-            });
-            return Ok(());
-        }
-        if rounds <= ROUNDS_WALKED && body.nodes.iter().all(|node| matches!(node, Node::Site(_))) {
-            return (1..rounds).try_for_each(|_| round(self));
-        }
-
-        // With no sync each tile adds up its own work. The rounds that are skipped are shared among
-        // the steps as the last round is, which is exact when one tile leads throughout.
-        let mut loads = Vec::new();
-        self.collect_loads(body, rounds - 2, &mut loads);
-        let mut skipped = self.clocks.advance(loads.into_iter());
-        let last = BTreeMap::from_iter(self.apart(round)?);
-        self.recorder.again(second_round, rounds - 2, skipped);
-        let mut weight: Cycles = last.values().map(|&(_, cycles)| cycles).sum();
-        for (row, (runs, cycles)) in last {
-            let share = Cycles(
-                (u128::from(skipped.0) * u128::from(cycles.0) / u128::from(weight.0.max(1))) as u64,
-            );
-            self.charge(row, runs.saturating_mul(rounds - 1), cycles + share);
-            (skipped, weight) = (skipped - share, weight - cycles);
-        }
-        Ok(())
-    }
-
-    /// The work of each tile in `rounds` of a block with no sync.
-    fn collect_loads(&self, block: &Block, rounds: u64, loads: &mut Vec<(TileId, Cycles)>) {
-        for node in &block.nodes {
-            match node {
-                Node::Repeat { times, body } => {
-                    self.collect_loads(body, rounds.saturating_mul(*times), loads)
-                }
-                Node::Site(site) => {
-                    for phase in &self.schedule.work(*site).phases {
-                        if let Load::Some(own) = &phase.load {
-                            loads.extend(own.iter().map(|&(tile, cycles)| (tile, cycles * rounds)));
-                        }
-                    }
-                }
-                Node::While { .. } | Node::Branch { .. } => unreachable!("a test syncs"),
-            }
-        }
-    }
-
-    /// What `walk` charges, kept out of the ledger.
-    fn apart(&mut self, walk: impl FnOnce(&mut Self) -> Result<()>) -> Result<Ledger> {
-        let ledger = std::mem::take(&mut self.ledger);
-        walk(self)?;
-        Ok(std::mem::replace(&mut self.ledger, ledger))
-    }
-
-    fn charge(&mut self, row: (SiteId, usize), runs: u64, cycles: Cycles) {
-        let entry = self.ledger.entry(row).or_default();
-        *entry = (entry.0.saturating_add(runs), entry.1 + cycles);
-    }
-}
-
-fn needs_values(schedule: &Schedule, test: SiteId, what: &str) -> Diagnostic {
-    let site = schedule.tree.site(test);
-    diagnostic!(
-        NeedsValues,
-        "the cycles of `{}` depend on values: use `run`, or give it an `expect`",
-        site.label
-    )
-    .with_help(format!("`expect` tells an estimate {what}"))
-    .at(site.origin.clone())
 }

@@ -1,18 +1,21 @@
 //! What a task comes to once it is lowered.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use ipusim_graph::{CodeletRef, ConstantId, VertexId};
-use ipusim_machine::{Bytes, Cycles};
+use ipusim_machine::{Bytes, Cycles, Machine};
 use ipusim_region::{TensorId, TileId};
-use ipusim_vertex::Extent;
+use ipusim_vertex::{Basis, Extent};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::{Access, Movement, PerTile, StepKind};
 
-/// Something that has a block of memory on each of some tiles: a tensor, or a task's scratch
-/// space, or its constants.
+/// Something that has a block of memory on each of some tiles: a tensor, or one of a task's
+/// [`TaskBuffers`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BufferId(pub(crate) u32);
 
@@ -23,19 +26,59 @@ impl From<TensorId> for BufferId {
 }
 
 impl BufferId {
-    /// The scratch space and the constants of a task, which come after all the tensors.
-    pub(crate) fn of_task(tensors: usize, task: usize) -> [Self; 2] {
-        [0, 1].map(|which| Self((tensors + 2 * task + which) as u32))
-    }
-
     pub(crate) fn index(self) -> usize {
         self.0 as usize
     }
 }
 
+/// The scratch buffers of a task. The fields of a codelet that have placement rules take one
+/// each after the first, in turn, and all its other fields share the first.
+pub const SCRATCH_BUFFERS: usize = 8;
+
+/// The buffers that a task has of its own: for what it moves, and then for its constants. They are
+/// numbered after all the tensors.
+#[derive(Clone, Copy, Debug)]
+pub struct TaskBuffers(u32);
+
+impl TaskBuffers {
+    pub(crate) const COUNT: usize = SCRATCH_BUFFERS + 1;
+
+    pub(crate) fn new(tensors: usize, task: usize) -> Self {
+        Self((tensors + Self::COUNT * task) as u32)
+    }
+
+    /// One of the scratch buffers.
+    pub fn scratch(self, number: usize) -> BufferId {
+        BufferId(self.0 + number as u32)
+    }
+
+    pub(crate) fn constants(self) -> BufferId {
+        self.scratch(SCRATCH_BUFFERS)
+    }
+
+    /// Whether `buffer`, which this task uses, is a tensor's and not one of its own.
+    pub fn is_tensor(self, buffer: BufferId) -> bool {
+        buffer.0 < self.0
+    }
+
+    /// The number of `buffer`, if it is one of the scratch buffers.
+    pub fn scratch_number(self, buffer: BufferId) -> Option<usize> {
+        Some(buffer.0.wrapping_sub(self.0) as usize).filter(|&number| number < SCRATCH_BUFFERS)
+    }
+}
+
+/// What a vertex demands of the addresses of blocks on its tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Rule {
+    /// It lies in the interleaved region.
+    Interleaved(BufferId),
+    /// They share no memory element.
+    Apart([BufferId; 2]),
+}
+
 /// Where a vertex finds an edge, on its own tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Operand {
+pub struct EdgePlace {
     /// The buffer.
     pub buffer: BufferId,
     /// How far into its block.
@@ -44,12 +87,50 @@ pub struct Operand {
     pub overwritten: bool,
 }
 
+/// Some of a replica's chips, in order.
+pub(crate) type Ipus = SmallVec<[u32; 4]>;
+
+/// The chips of some tiles, which are in order.
+pub(crate) fn ipus_of(machine: &Machine, tiles: impl IntoIterator<Item = TileId>) -> Ipus {
+    let (mut ipus, mut end) = (Ipus::new(), 0);
+    for tile in tiles.into_iter() {
+        if tile.0 >= end {
+            ipus.push(tile.0 / machine.tiles_per_ipu());
+            end = (ipus[ipus.len() - 1] + 1) * machine.tiles_per_ipu();
+        }
+    }
+    ipus
+}
+
+/// The chips whose tiles wait for the slowest before a phase.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Barrier {
+    /// Which those are.
+    pub ipus: Vec<u32>,
+    /// Whether they wait for each other too, and not each for its own tiles.
+    pub is_joint: bool,
+}
+
 /// How long a phase keeps each tile busy.
 #[derive(Clone, Debug)]
 pub(crate) enum Load {
-    /// Every tile, for the same time, from a sync.
-    All(Cycles),
-    Some(PerTile<Cycles>),
+    /// Every tile of some chips, for the same time, from a sync.
+    All(Barrier, Cycles),
+    Some(Shared<Cycles>),
+}
+
+/// A figure for each of some tiles, in order, which twins share.
+pub(crate) type Shared<T> = Arc<[(TileId, T)]>;
+
+/// What one chip's links do in an exchange.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LinkUse {
+    /// The time that they take.
+    pub cycles: Cycles,
+    /// The bytes that leave the chip.
+    pub sent: Bytes,
+    /// The bytes that reach it.
+    pub received: Bytes,
 }
 
 /// A sync, an exchange, a compute set or a stream copy.
@@ -59,18 +140,35 @@ pub(crate) struct Phase {
     /// Follows the site's label in the phase's name.
     pub suffix: &'static str,
     pub load: Load,
+    pub basis: Basis,
     pub codelets: BTreeMap<String, u64>,
     pub bytes: Option<Bytes>,
+    /// For each chip whose links take part.
+    pub links: Vec<(u32, LinkUse)>,
+    /// Whether it is a compute set's own vertices, not a move round them.
+    pub runs_vertices: bool,
+    /// Whether it only rearranges elements within tiles.
+    pub only_moves: bool,
 }
 
 impl Phase {
-    /// Whether it is a compute set's own vertices, not a move round them.
-    pub fn runs_vertices(&self) -> bool {
-        self.kind == StepKind::Compute && self.suffix.is_empty()
+    /// Its basis is [`Basis::Derived`] until [`Phase::resting_on`] claims more.
+    pub fn new(kind: StepKind, suffix: &'static str, load: Load) -> Self {
+        Self {
+            kind,
+            suffix,
+            load,
+            basis: Basis::Derived,
+            codelets: BTreeMap::new(),
+            bytes: None,
+            links: Vec::new(),
+            runs_vertices: false,
+            only_moves: false,
+        }
     }
 
-    pub fn new(kind: StepKind, suffix: &'static str, load: Load) -> Self {
-        Self { kind, suffix, load, codelets: BTreeMap::new(), bytes: None }
+    pub fn resting_on(self, basis: Basis) -> Self {
+        Self { basis, ..self }
     }
 }
 
@@ -88,6 +186,7 @@ pub(crate) struct Resident {
     pub vertex_state: Bytes,
     pub exchange_code: Bytes,
     pub needs_copy_code: bool,
+    pub needs_host_code: bool,
 }
 
 /// A lowered task. The public fields are filled only in a schedule for replay.
@@ -100,9 +199,9 @@ pub struct Work {
     /// The part of `vertices` that each tile runs.
     pub tiles: Vec<(TileId, Range<u32>)>,
     /// One for each edge of the compute set.
-    pub operands: Vec<Operand>,
+    pub operands: Vec<EdgePlace>,
     /// The constants that must be in place before a run.
-    pub constants: Vec<(TileId, Operand, ConstantId, Extent)>,
+    pub constants: Vec<(TileId, EdgePlace, ConstantId, Extent)>,
     /// The moves after the vertices.
     pub after: Movement,
     /// Its uses of the schedule's watched tensors, reads first.
@@ -112,21 +211,39 @@ pub struct Work {
 
     pub(crate) phases: Vec<Phase>,
     pub(crate) footprints: BTreeMap<TensorId, Footprint>,
-    pub(crate) scratch: PerTile<Bytes>,
+    /// The size of each scratch buffer, up to the last that it uses.
+    pub(crate) scratch: Vec<Shared<Bytes>>,
+    /// Each with the tiles that it holds on, in order.
+    pub(crate) rules: Vec<(Rule, Arc<[TileId]>)>,
     pub(crate) constant_space: PerTile<Bytes>,
-    pub(crate) resident: PerTile<Resident>,
+    pub(crate) resident: Shared<Resident>,
     /// Each of the compute set's codelets, with its tiles.
-    pub(crate) code: Vec<(CodeletRef, Vec<TileId>)>,
+    pub(crate) code: Vec<(CodeletRef, Arc<[TileId]>)>,
+    /// The tensors that users' vertices have as outputs where they are.
+    pub(crate) outputs_in_place: BTreeSet<TensorId>,
     /// If some vertices are timed as they run: the first of the group of each that takes turns.
     pub(crate) counted: Option<FxHashMap<VertexId, VertexId>>,
 }
 
 impl Work {
+    /// How many of its scratch buffers it may use.
+    pub fn scratch_buffers(&self) -> usize {
+        self.scratch.len()
+    }
+
+    /// The chips that take part in any phase, some of them more than once.
+    pub(crate) fn ipus(&self, machine: &Machine) -> impl Iterator<Item = u32> {
+        self.phases.iter().flat_map(|phase| match &phase.load {
+            Load::All(barrier, _) => Ipus::from_slice(&barrier.ipus),
+            Load::Some(loads) => ipus_of(machine, loads.iter().map(|&(tile, _)| tile)),
+        })
+    }
+
     /// The tiles that each exchange phase keeps busy, in order.
     pub fn exchanges(&self) -> impl Iterator<Item = Vec<TileId>> {
         let exchanges = self.phases.iter().filter(|phase| phase.kind == StepKind::Exchange);
         exchanges.map(|phase| match &phase.load {
-            Load::All(_) => Vec::new(),
+            Load::All(..) => Vec::new(),
             Load::Some(tiles) => tiles.iter().map(|&(tile, _)| tile).collect(),
         })
     }

@@ -5,17 +5,22 @@
 //! come back as a series of texts through a [`Sink`].
 #![allow(unsafe_code)]
 
+mod counting;
 mod export;
 
 use std::ffi::c_void;
 
+pub use counting::{Counters, Guard, address_of, compute};
 pub use export::{Families, register, table};
 
 use crate::{DType, Extent, Family, Fault, Field, FieldRange, Form, Kind, Role};
 use crate::{Rounding, Shape, Signature, Vertex};
 
 /// Changes whenever anything in this module changes its layout or its meaning.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 5;
+
+/// A library has these bytes only if some code in it calls [`Worker::charge`](crate::Worker::charge).
+pub const CHARGE_MARK: &str = "ipusim: this library charges cycles as it runs";
 
 /// The name of an `extern "C" fn() -> *const Table`.
 pub const ENTRY: &str = "ipusim_codelets";
@@ -31,12 +36,16 @@ pub struct Table {
     pub member: unsafe extern "C" fn(usize, Slice<Slice<u8>>, Sink) -> Member,
     /// Frees a member.
     pub release: unsafe extern "C" fn(Member),
-    /// [`Codelet::check`](crate::Codelet::check).
+    /// [`Codelet::check`](crate::Codelet::check). If that refuses, this succeeds and gives the reason.
     pub check: unsafe extern "C" fn(Member, RawShape, Sink) -> bool,
     /// [`Codelet::cycles`](crate::Codelet::cycles). With no estimate it fails and says nothing.
     pub cycles: unsafe extern "C" fn(Member, RawShape, &mut u64, Sink) -> bool,
     /// [`Codelet::compute`](crate::Codelet::compute), for one worker.
     pub compute: unsafe extern "C" fn(Member, &mut RawVertex, Sink) -> bool,
+    /// The address of the function that is counted for a member, or 0 if that is not known.
+    pub entry: unsafe extern "C" fn(Member) -> usize,
+    /// The guards of a library that is built for counting.
+    pub guards: extern "C" fn() -> Slice<Guard>,
 }
 
 /// A codelet inside a library.
@@ -128,20 +137,29 @@ pub struct RawVertex {
     worker: u64,
     rounding: Rounding,
     expects_non_finite: bool,
+    charged: u64,
+    counters: Counters,
 }
 
 impl RawVertex {
     /// Lends `vertex` to `call`, and keeps what that changes.
-    pub fn lend<R>(vertex: &mut Vertex, call: impl FnOnce(&mut Self) -> R) -> R {
+    pub fn lend<R>(
+        vertex: &mut Vertex,
+        counters: Counters,
+        call: impl FnOnce(&mut Self) -> R,
+    ) -> R {
         let mut raw = Self {
             shape: RawShape::new(vertex),
             pointers: Slice::new(vertex.pointers),
             worker: vertex.worker,
             rounding: vertex.rounding.clone(),
             expects_non_finite: vertex.expects_non_finite,
+            charged: 0,
+            counters,
         };
         let result = call(&mut raw);
         (vertex.rounding, vertex.expects_non_finite) = (raw.rounding, raw.expects_non_finite);
+        vertex.charged = raw.charged;
         result
     }
 }
@@ -177,7 +195,8 @@ fn write_signature(signature: &Signature) -> Vec<String> {
             field.doc.to_string(),
         ]
     });
-    [name.clone(), (*kind as u8).to_string(), code_bytes.to_string()]
+    let apart = signature.apart.as_flattened().iter().map(|field| format!("{} ", field.0));
+    [name.clone(), (*kind as u8).to_string(), code_bytes.to_string(), apart.collect()]
         .into_iter()
         .chain(fields)
         .collect()
@@ -188,7 +207,7 @@ pub fn read_signature(texts: &[String]) -> Option<Signature> {
     fn pick<T: Copy>(all: &[T], number: &str) -> Option<T> {
         all.get(number.parse::<usize>().ok()?).copied()
     }
-    let ([name, kind, code_bytes], fields) = texts.split_first_chunk()?;
+    let ([name, kind, code_bytes, apart], fields) = texts.split_first_chunk()?;
     let fields = fields.as_chunks().0.iter().map(|texts| {
         let [name, role, form, dtype, align, optional, default, doc] = texts;
         Some(Field {
@@ -201,7 +220,10 @@ pub fn read_signature(texts: &[String]) -> Option<Signature> {
         })
     });
     let fields = fields.collect::<Option<Vec<_>>>()?;
-    Some(Signature::new(name, pick(&KINDS, kind)?, fields).code_bytes(code_bytes.parse().ok()?))
+    let apart = apart.split_whitespace().map(|field| field.parse().ok().map(crate::FieldId));
+    let apart = apart.collect::<Option<Vec<_>>>()?.as_chunks().0.to_vec();
+    let signature = Signature::new(name, pick(&KINDS, kind)?, fields);
+    Some(Signature { apart, ..signature.code_bytes(code_bytes.parse().ok()?) })
 }
 
 fn write_fault(fault: &Fault) -> Vec<String> {
@@ -232,6 +254,7 @@ mod tests {
             Field::state("eps", DType::F32).or(0.1 + 0.2),
         ];
         let signature = Signature::new("Name<f32>", Kind::Supervisor, fields).code_bytes(12);
+        let signature = signature.apart(crate::FieldId(1), crate::FieldId(0));
         assert_eq!(read_signature(&write_signature(&signature)), Some(signature));
         for fault in [Fault::IndexOutOfRange { index: -1, len: 4 }, Fault::Failed("7".into())] {
             assert_eq!(read_fault(&write_fault(&fault)), fault);

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Fallback, Field, FieldId, Shape, Vertex};
+use crate::{Basis, Fallback, Field, FieldId, Shape, Turn, Vertex};
 
 /// A kernel: its fields, what it computes, and what that costs.
 pub trait Codelet: Send + Sync {
@@ -17,17 +17,66 @@ pub trait Codelet: Send + Sync {
         Ok(())
     }
 
+    /// The answer of `check`, or else why it gave none, as when a loaded codelet panics.
+    #[doc(hidden)]
+    fn try_check(&self, shape: &Shape) -> Result<Result<(), String>, String> {
+        Ok(self.check(shape))
+    }
+
     /// The cost of one vertex, in the unit of its [`Kind`]; `None` if the graph has to give it.
     fn cycles(&self, shape: &Shape) -> Option<u64>;
 
+    /// What `cycles` rests on. Only the built-in codelets say.
+    #[doc(hidden)]
+    fn basis(&self) -> Basis {
+        Basis::User
+    }
+
+    /// Whether it only rearranges elements, which reports count as copying.
+    #[doc(hidden)]
+    fn only_moves(&self) -> bool {
+        false
+    }
+
     /// Computes one vertex's outputs.
     fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault>;
+
+    /// Computes a vertex with all its workers, and says when each [`Turn`] has ended.
+    #[doc(hidden)]
+    fn run_workers(&self, vertex: &mut Vertex, ended: &mut dyn FnMut(Turn)) -> Result<(), Fault> {
+        vertex.run_in_turn(|vertex| self.compute(vertex), ended)
+    }
+
+    /// Whether it adds to its `cycles` as it runs, if that is known.
+    #[doc(hidden)]
+    fn charges(&self) -> Option<bool> {
+        None
+    }
+
+    /// The bytes of stack that each worker needs for it, as far as that is known.
+    #[doc(hidden)]
+    fn stack_bytes(&self) -> u64 {
+        0
+    }
+
+    /// The address of the function that is counted, or 0 if that is `compute` itself.
+    #[doc(hidden)]
+    fn entry(&self) -> usize {
+        0
+    }
+
+    /// The bytes that a vertex needs on its tile only while it runs: see [`Signature::workspace`].
+    #[doc(hidden)]
+    fn workspace_bytes(&self, shape: &Shape) -> u64 {
+        let _ = shape;
+        0
+    }
 
     /// What can be done for a vertex that neither `cycles` nor the graph gives a cost.
     #[doc(hidden)]
     fn fallback(&self, shape: &Shape) -> Fallback {
         let _ = shape;
-        Fallback::None
+        Fallback::linked()
     }
 }
 
@@ -62,21 +111,39 @@ pub struct Signature {
     /// Whether a checked codelet has raw pointers, and so runs on guarded copies of its fields.
     #[doc(hidden)]
     pub is_fenced: bool,
+    /// See [`Signature::apart`].
+    #[doc(hidden)]
+    pub apart: Vec<[FieldId; 2]>,
+    /// See [`Signature::workspace`].
+    #[doc(hidden)]
+    pub workspace: Option<FieldId>,
+    /// The variables that it keeps on a tile, and their bytes. Those of one name are the same.
+    #[doc(hidden)]
+    pub variables: Vec<(String, u64)>,
+    /// What a user should know of the code that runs for it.
+    #[doc(hidden)]
+    pub caveat: Option<String>,
 }
 
 impl Signature {
+    /// The vertex code of a tiny program in Graphcore's TensorFlow user guide.
+    #[doc(hidden)]
+    pub const SHORT_LOOP_BYTES: u32 = 140;
+
     /// A signature with the code size of a short loop.
     pub fn new(name: impl Into<String>, kind: Kind, fields: impl Into<Vec<Field>>) -> Self {
-        // The vertex code of a tiny program in Graphcore's TensorFlow user guide.
-        const SHORT_LOOP_BYTES: u32 = 140;
         let (name, fields) = (name.into(), fields.into());
         Self {
             name,
             kind,
             fields,
-            code_bytes: SHORT_LOOP_BYTES,
+            code_bytes: Self::SHORT_LOOP_BYTES,
             is_checked: false,
             is_fenced: false,
+            apart: Vec::new(),
+            workspace: None,
+            variables: Vec::new(),
+            caveat: None,
         }
     }
 
@@ -86,6 +153,30 @@ impl Signature {
     #[doc(hidden)]
     pub fn checked(self) -> Self {
         Self { is_checked: true, ..self }
+    }
+
+    /// Asks for two fields to lie in different memory elements, so that one instruction can
+    /// reach both.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn apart(mut self, one: FieldId, other: FieldId) -> Self {
+        self.apart.push([one, other]);
+        self
+    }
+
+    /// Asks for a field to lie in interleaved memory, where one instruction can load and store it.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn interleaved(mut self, field: FieldId) -> Self {
+        self.fields[usize::from(field.0)].is_interleaved = true;
+        self
+    }
+
+    /// Gives each vertex [`Codelet::workspace_bytes`], which are placed by the rules of a field.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn workspace(self, like: FieldId) -> Self {
+        Self { workspace: Some(like), ..self }
     }
 
     /// Sets the estimate of its code size.
@@ -118,6 +209,9 @@ pub enum Fault {
     /// Two workers wrote different elements of one store unit.
     #[doc(hidden)]
     SharedUnit(String),
+    /// Two workers wrote different values to one element.
+    #[doc(hidden)]
+    Conflict(String),
 }
 
 impl From<&str> for Fault {
@@ -136,9 +230,10 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::IndexOutOfRange { index, len } => write!(f, "index {index} is outside 0..{len}"),
-            Self::Unsupported(text) | Self::Failed(text) | Self::SharedUnit(text) => {
-                f.write_str(text)
-            }
+            Self::Unsupported(text)
+            | Self::Failed(text)
+            | Self::SharedUnit(text)
+            | Self::Conflict(text) => f.write_str(text),
         }
     }
 }
@@ -199,6 +294,18 @@ impl Family {
     pub fn parameter(mut self, meaning: &str, example: &str) -> Self {
         self.parameters.push((meaning.to_owned(), example.to_owned()));
         self
+    }
+
+    /// The same, without the members that have an argument for which `reason` gives one.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn refusing(self, reason: fn(&str) -> Option<String>) -> Self {
+        let make = self.instantiate;
+        let instantiate = Arc::new(move |arguments: &[&str]| {
+            let refusal = arguments.iter().find_map(|argument| reason(argument));
+            refusal.map_or_else(|| make(arguments), |refusal| Err(refusal.into()))
+        });
+        Self { instantiate, ..self }
     }
 
     /// Describes its cost.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use half::f16;
 
-use crate::{Element, with_element};
+use crate::{Element, with_any_element};
 
 /// The type of an element, known at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -29,10 +29,16 @@ pub enum DType {
     U8,
     /// One byte, 0 or 1.
     Bool,
+    /// An 8-bit float with 4 bits of exponent: [`f8_143`](crate::f8_143).
+    #[allow(non_camel_case_types, reason = "the digits are those of its three parts")]
+    F8_143,
+    /// An 8-bit float with 5 bits of exponent: [`f8_152`](crate::f8_152).
+    #[allow(non_camel_case_types, reason = "as above")]
+    F8_152,
 }
 
 impl DType {
-    /// Every type.
+    /// Every type but those of [`DType::F8`].
     pub const ALL: &[Self] = &[
         Self::F32,
         Self::F16,
@@ -44,6 +50,14 @@ impl DType {
         Self::U8,
         Self::Bool,
     ];
+
+    /// The 8-bit floats, which are only stored, cast and multiplied.
+    pub const F8: &[Self] = &[Self::F8_143, Self::F8_152];
+
+    /// Every type, of either list.
+    pub fn every() -> impl Iterator<Item = Self> + Clone {
+        Self::ALL.iter().chain(Self::F8).copied()
+    }
 
     /// The name that files and results use.
     pub const fn name(self) -> &'static str {
@@ -57,6 +71,8 @@ impl DType {
             Self::I8 => "i8",
             Self::U8 => "u8",
             Self::Bool => "bool",
+            Self::F8_143 => "f8_143",
+            Self::F8_152 => "f8_152",
         }
     }
 
@@ -67,7 +83,7 @@ impl DType {
             "half" => Some(Self::F16),
             "int" => Some(Self::I32),
             "unsigned" => Some(Self::U32),
-            name => Self::ALL.iter().copied().find(|dtype| dtype.name() == name),
+            name => Self::every().find(|dtype| dtype.name() == name),
         }
     }
 
@@ -76,7 +92,7 @@ impl DType {
         match self {
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F16 | Self::I16 | Self::U16 => 2,
-            Self::I8 | Self::U8 | Self::Bool => 1,
+            Self::I8 | Self::U8 | Self::Bool | Self::F8_143 | Self::F8_152 => 1,
         }
     }
 
@@ -88,6 +104,16 @@ impl DType {
     /// Whether it is `f32` or `f16`.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F16)
+    }
+
+    /// Whether it is an 8-bit float.
+    pub const fn is_f8(self) -> bool {
+        matches!(self, Self::F8_143 | Self::F8_152)
+    }
+
+    /// The type in which the host gives and gets a tensor's values: `f32` for an 8-bit float.
+    pub const fn on_host(self) -> Self {
+        if self.is_f8() { Self::F32 } else { self }
     }
 
     /// The least and greatest finite values.
@@ -102,6 +128,8 @@ impl DType {
             Self::I8 => (i8::MIN.into(), i8::MAX.into()),
             Self::U8 => (0.0, u8::MAX.into()),
             Self::Bool => (0.0, 1.0),
+            Self::F8_143 => (-240.0, 240.0),
+            Self::F8_152 => (-57344.0, 57344.0),
         }
     }
 
@@ -110,16 +138,16 @@ impl DType {
     #[doc(hidden)]
     pub fn accepts(self, value: f64) -> bool {
         let (least, greatest) = self.limits();
-        self.is_float() || (value.fract() == 0.0 && (least..=greatest).contains(&value))
+        self.on_host().is_float() || (value.fract() == 0.0 && (least..=greatest).contains(&value))
     }
 
-    /// Whether `value` is finite, and rounds to an infinity in this type.
+    /// Whether `value` is finite, and rounds to an infinity or a NaN in this type.
     #[doc(hidden)]
     pub fn is_overflowed_by(self, value: f64) -> bool {
         // One that is a little past the greatest rounds down to it.
         value.is_finite()
             && value.abs() > self.limits().1
-            && with_element!(self, T => <T as Element>::from_f64(value).to_f64().is_infinite())
+            && with_any_element!(self, T => !<T as Element>::from_f64(value).to_f64().is_finite())
     }
 }
 
@@ -129,7 +157,10 @@ impl fmt::Display for DType {
     }
 }
 
-/// Evaluates `$body` with `$T` standing for the Rust type of a [`DType`].
+/// Evaluates `$body` with `$T` standing for the Rust type of one of [`DType::ALL`].
+///
+/// # Panics
+/// For an 8-bit float.
 #[macro_export]
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
@@ -143,7 +174,17 @@ macro_rules! with_element {
                 $body
             })+
             #[allow(unreachable_patterns, reason = "outside this crate the enum may grow")]
-            _ => unreachable!("every type is listed"),
+            other => panic!("this code takes no {other}"),
         }
+    };
+}
+
+/// As [`with_element!`], for 8-bit floats too.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_any_element {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::with_element!(@each $dtype, $T, $body, F32 f32, F16 $crate::f16, I32 i32, U32 u32,
+            I16 i16, U16 u16, I8 i8, U8 u8, Bool bool, F8_143 $crate::f8_143, F8_152 $crate::f8_152)
     };
 }

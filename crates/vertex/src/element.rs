@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use half::f16;
 
-use crate::{DType, Vector, VectorMut};
+use crate::{DType, Vector, VectorMut, f8, f8_143, f8_152};
 
 mod sealed {
     pub trait Sealed {}
@@ -71,6 +71,12 @@ elements! {
     i8: I8, |x| x as i8, |x| x as u32, |word| word as i8;
     u8: U8, |x| x as u8, u32::from, |word| word as u8;
     bool: Bool, |x| x != 0.0, u32::from, |word| word != 0;
+    f8_143: F8_143, nearest_f8, |x: f8_143| x.to_bits().into(), |word| f8_143::from_bits(word as u8);
+    f8_152: F8_152, nearest_f8, |x: f8_152| x.to_bits().into(), |word| f8_152::from_bits(word as u8);
+}
+
+fn nearest_f8<T: Element>(value: f64) -> T {
+    T::from_word(f8::nearest(T::DTYPE, value).unwrap_or(f8::NAN).into())
 }
 
 /// Rounds once. `f16::from_f64` may go through `f32` and round twice, differently from one host
@@ -140,7 +146,7 @@ impl Elements {
     /// `values`, each converted by [`Element::from_f64`].
     pub fn from_f64(dtype: DType, values: impl ExactSizeIterator<Item = f64>) -> Self {
         let mut elements = Self::zeros(dtype, values.len());
-        crate::with_element!(dtype, T => {
+        crate::with_any_element!(dtype, T => {
             let slots = elements.as_vector_mut().into_slice::<T>();
             slots.iter_mut().zip(values).for_each(|(slot, value)| *slot = T::from_f64(value));
         });

@@ -83,6 +83,18 @@ pub struct Field {
     /// What a tile keeps for each run, or for each number of state.
     #[doc(hidden)]
     pub item_bytes: u8,
+    /// Whether its runs must lie in the interleaved region of a tile's memory.
+    #[doc(hidden)]
+    pub is_interleaved: bool,
+    /// Whether several workers may write one of its elements.
+    #[doc(hidden)]
+    pub is_volatile: bool,
+    /// Whether the codelet takes each two u32 as one 64-bit integer, the low word first.
+    #[doc(hidden)]
+    pub is_paired: bool,
+    /// Whether it takes either 8-bit float, though `dtype` names one.
+    #[doc(hidden)]
+    pub takes_either_f8: bool,
 }
 
 impl Field {
@@ -99,6 +111,10 @@ impl Field {
             doc: Cow::Borrowed(""),
             // A word: a number, a pointer, or a pointer with a short count.
             item_bytes: 4,
+            is_interleaved: false,
+            is_volatile: false,
+            is_paired: false,
+            takes_either_f8: false,
         }
     }
 
@@ -163,6 +179,6 @@ impl Field {
     pub fn default_word(&self) -> Option<u32> {
         use crate::Element;
         let (dtype, default) = self.dtype.zip(self.default)?;
-        Some(crate::with_element!(dtype, T => T::from_f64(default).to_word()))
+        Some(crate::with_any_element!(dtype, T => T::from_f64(default).to_word()))
     }
 }

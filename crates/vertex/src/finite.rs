@@ -8,10 +8,10 @@ pub(crate) fn all_finite(dtype: DType, bytes: &[u8]) -> bool {
     let exponents = match dtype {
         DType::F32 => 0x7f80_0000_7f80_0000,
         DType::F16 => 0x7c00_7c00_7c00_7c00,
-        _ => return true,
+        _ => return !(dtype.is_f8() && bytes.contains(&crate::f8::NAN)),
     };
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
+    if crate::uses_host_vectors() && is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
         fn with_avx2(exponents: u64, bytes: &[u8]) -> bool {
             none_is_full(exponents, bytes)

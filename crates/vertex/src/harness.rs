@@ -120,7 +120,7 @@ impl<'a> Harness<'a> {
             fields.push(FieldRange { start: start as u32, count: count as u32 });
             words.extend(&self.words[index]);
             let runs = self.runs[index].iter().map(Elements::as_vector);
-            extents.extend(runs.map(|run| Extent { len: run.len() as u64, dtype: run.dtype() }));
+            extents.extend(runs.map(|run| Extent::new(run.len() as u64, run.dtype())));
         }
         (fields, extents, words)
     }

@@ -38,14 +38,18 @@
 
 #[doc(hidden)]
 pub mod abi;
+mod basis;
 mod codelet;
 mod convert;
 mod dtype;
 mod element;
+mod f8;
 mod field;
 mod finite;
 mod harness;
 mod inspection;
+#[doc(hidden)]
+pub mod listing;
 mod rounding;
 mod shape;
 mod short;
@@ -56,34 +60,42 @@ mod vertex;
 
 pub use half::f16;
 
+pub use basis::Basis;
 pub use codelet::{Codelet, Family, Fault, Kind, Signature};
+#[doc(hidden)]
+pub use convert::uses_host_vectors;
 pub use convert::widen;
 pub use dtype::DType;
 pub use element::{Element, Elements};
+pub use f8::{Float8, f8_143, f8_152};
 pub use field::{Field, FieldId, Form, Role};
 pub use harness::Harness;
 pub use rounding::{F16Overflow, Rounding};
 pub use shape::{Extent, Shape};
 pub use short::{
-    Compute, Declared, Fields, Float, InOut, Input, Integer, Len, Number, Output, Run, Sizes,
-    Worker,
+    AnyType, Compute, Declared, Fields, Float, InOut, Input, Integer, Len, Lens, Number, Output,
+    Run, Sizes, Worker, same_lens,
 };
 pub use vector::{Vector, VectorMut};
-pub use vertex::{Outcome, Vertex};
+pub use vertex::{Outcome, Vectors, VectorsMut, Vertex};
 
 #[cfg(not(feature = "export"))]
 #[doc(hidden)]
 pub use source::SOURCES;
 #[doc(hidden)]
 pub use {
-    inspection::{Counts, Fallback, Inspection, Operation},
+    inspection::{Fallback, Inspection, Registers, TileState, Turn, are_rivals},
+    listing::{Counts, Listing, Operation, Weights},
     shape::FieldRange,
-    short::{FieldType, declare_family, declare_field, declare_signature},
+    short::{Argument, DeclaredFamily, FieldType, NO_ESTIMATE, Sizer, choice},
+    short::{declare_argument, declare_fields, declare_member, declare_signature},
     vertex::Binder,
 };
 
 /// What the file of a codelet needs: see [`codelet!`].
 pub mod prelude {
+    pub use crate::{AnyType, DType, Lens, same_lens};
     pub use crate::{Compute, Declared, Fault, Fields, Kind, Len, Sizes, Worker, codelet};
     pub use crate::{Element, Float, InOut, Input, Integer, Number, Output, f16};
+    pub use crate::{Float8, f8_143, f8_152};
 }

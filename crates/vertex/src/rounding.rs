@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use crate::convert;
+use crate::{DType, convert, f8};
 
 /// What a finite result past f16's range becomes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,7 +37,13 @@ impl Rounding {
         }
     }
 
-    /// Whether a finite value has been past f16's range.
+    /// Restarts the generator that stochastic rounding and random values share.
+    #[doc(hidden)]
+    pub fn seed(&mut self, seed: u64) {
+        self.random_state = seed;
+    }
+
+    /// Whether a finite value has been past the range of f16, or of an 8-bit float.
     pub fn overflowed(&self) -> bool {
         self.overflowed
     }
@@ -70,6 +76,19 @@ impl Rounding {
         }
     }
 
+    /// The bits of the nearest 8-bit float to `value` in a tensor of this type and scale. One past
+    /// its range becomes what one past f16's does.
+    #[doc(hidden)]
+    #[cfg_attr(ipusim_counting, inline(never))]
+    #[cfg_attr(not(ipusim_counting), inline)]
+    pub fn to_f8(&mut self, value: f32, dtype: DType, scale: i8) -> u8 {
+        let own = f64::from(value) * f8::power_of_two(-i32::from(scale));
+        f8::nearest(dtype, own).unwrap_or_else(|greatest| {
+            self.overflowed = true;
+            if self.overflow == F16Overflow::Nan { f8::NAN } else { greatest }
+        })
+    }
+
     fn within_range(&mut self, value: f32, rounded: f16) -> f16 {
         if !(rounded.is_infinite() && value.is_finite()) {
             return rounded;
@@ -94,14 +113,19 @@ impl Rounding {
         if self.next_uniform() < share { high } else { low }.copysign(nearest)
     }
 
+    fn next_uniform(&mut self) -> f32 {
+        (self.next_bits() >> 40) as f32 / (1 << 24) as f32
+    }
+
     /// SplitMix64 (Steele, Lea and Flood, 2014). How the device feeds its own generator into
     /// rounding is not public, so only the distribution can match.
-    fn next_uniform(&mut self) -> f32 {
+    #[inline]
+    pub(crate) fn next_bits(&mut self) -> u64 {
         self.random_state = self.random_state.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mut bits = self.random_state;
         bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (bits >> 40) as f32 / (1 << 24) as f32
+        bits ^ (bits >> 31)
     }
 }
 

@@ -28,12 +28,14 @@ pub struct Extent {
     pub len: u64,
     /// Their type.
     pub dtype: DType,
+    /// 8-bit floats stand for 2 to this power times their own values. It is 0 for other types.
+    pub scale: i8,
 }
 
 impl Extent {
     #[doc(hidden)]
     pub fn new(len: u64, dtype: DType) -> Self {
-        Self { len, dtype }
+        Self { len, dtype, scale: 0 }
     }
 }
 

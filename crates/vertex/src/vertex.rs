@@ -4,8 +4,8 @@
 use std::ops::Deref;
 
 use crate::{
-    Codelet, Element, Fault, FieldId, Inspection, Kind, Role, Rounding, Shape, Signature, Vector,
-    VectorMut, Worker,
+    Codelet, Element, Extent, Fault, FieldId, Inspection, Kind, Role, Rounding, Shape, Signature,
+    Turn, Vector, VectorMut, Worker,
 };
 
 /// The fields of a running vertex. It has the methods of its [`Shape`] too.
@@ -17,6 +17,10 @@ pub struct Vertex<'a> {
     pub(crate) rounding: Rounding,
     pub(crate) worker: u64,
     pub(crate) expects_non_finite: bool,
+    /// The worker cycles that the running worker has added to the vertex's cost.
+    pub(crate) charged: u64,
+    most_charged: u64,
+    spread_nan: bool,
     inspection: Option<&'a mut Inspection>,
 }
 
@@ -28,6 +32,12 @@ pub struct Outcome {
     pub overflowed: bool,
     /// Infinities or NaNs in the outputs are meant.
     pub expects_non_finite: bool,
+    /// A zero that is only padding turned a result into NaN.
+    #[doc(hidden)]
+    pub spread_nan: bool,
+    /// The most worker cycles that any worker added to the vertex's cost.
+    #[doc(hidden)]
+    pub charged: u64,
 }
 
 impl<'a> Vertex<'a> {
@@ -52,6 +62,9 @@ impl<'a> Vertex<'a> {
             rounding,
             worker: 0,
             expects_non_finite: false,
+            charged: 0,
+            most_charged: 0,
+            spread_nan: false,
             inspection: None,
         }
     }
@@ -69,18 +82,33 @@ impl<'a> Vertex<'a> {
         mut self,
         codelet: &dyn Codelet,
         inspection: Option<&'a mut Inspection>,
-        mut after_worker: impl FnMut(u64),
+        mut ended: impl FnMut(Turn),
     ) -> Result<Outcome, Fault> {
         self.inspection = inspection;
-        for worker in 0..self.turns() {
-            self.worker = worker;
-            codelet.compute(&mut self)?;
-            after_worker(worker);
-        }
+        codelet.run_workers(&mut self, &mut ended)?;
         Ok(Outcome {
             overflowed: self.rounding.overflowed(),
             expects_non_finite: self.expects_non_finite,
+            spread_nan: self.spread_nan,
+            charged: self.most_charged,
         })
+    }
+
+    /// Gives each worker one turn, in order, in which it does all its work.
+    #[doc(hidden)]
+    #[inline]
+    pub fn run_in_turn(
+        &mut self,
+        mut compute: impl FnMut(&mut Self) -> Result<(), Fault>,
+        ended: &mut dyn FnMut(Turn),
+    ) -> Result<(), Fault> {
+        for worker in 0..self.turns() {
+            (self.worker, self.charged) = (worker, 0);
+            compute(self)?;
+            self.most_charged = self.most_charged.max(self.charged);
+            ended(Turn { worker, waited_for: 0, signals: false });
+        }
+        Ok(())
     }
 
     /// The worker that is running, from 0, in a multi-worker vertex.
@@ -96,10 +124,10 @@ impl<'a> Vertex<'a> {
     pub fn input(&self, field: FieldId, index: usize) -> Vector<'a> {
         assert!(self.role(field) == Role::Input, "`{}` is not an input", self.name(field));
         let run = self.run_index(field, index);
-        let dtype = self.shape.extents[run].dtype;
+        let Extent { dtype, scale, .. } = self.shape.extents[run];
         // SAFETY: `from_raw` promises that the run is valid, and that nothing writes an input.
         let bytes = unsafe { std::slice::from_raw_parts(self.pointers[run], self.bytes(run)) };
-        Vector::from_bytes(dtype, bytes)
+        Vector::from_bytes(dtype, bytes).with_scale(scale)
     }
 
     /// The runs of an input field.
@@ -135,7 +163,8 @@ impl<'a> Vertex<'a> {
             // differ, and the borrow of `self` stops their being handed out again.
             let bytes =
                 unsafe { std::slice::from_raw_parts_mut(self.pointers[run], self.bytes(run)) };
-            VectorMut::from_bytes(self.shape.extents[run].dtype, bytes)
+            let Extent { dtype, scale, .. } = self.shape.extents[run];
+            VectorMut::from_bytes(dtype, bytes).with_scale(scale)
         });
         (outputs, &mut self.rounding)
     }
@@ -148,6 +177,12 @@ impl<'a> Vertex<'a> {
     /// Says that infinities or NaNs in the outputs are meant, and deserve no `overflow` warning.
     pub fn expect_non_finite(&mut self) {
         self.expects_non_finite = true;
+    }
+
+    /// Says that a zero which is only padding turned a result into NaN.
+    #[doc(hidden)]
+    pub fn report_spread_nan(&mut self) {
+        self.spread_nan = true;
     }
 
     /// How many times `compute` is called.
@@ -169,7 +204,8 @@ impl<'a> Vertex<'a> {
         let (id, count) = (self.worker as usize, self.turns() as usize);
         let Self { signature, shape, pointers, .. } = *self;
         let binder = Binder { signature, shape, pointers, next: FieldId(0) };
-        (binder, Worker { id, count, rounding: &mut self.rounding })
+        let Self { rounding, charged, expects_non_finite, .. } = self;
+        (binder, Worker { id, count, rounding, charged, expects_non_finite })
     }
 
     #[inline]
@@ -221,29 +257,45 @@ impl<'a> Binder<'a> {
     }
 
     /// The runs of the next field.
-    pub fn inputs<T: Element>(&mut self) -> impl Iterator<Item = &'a [T]> {
-        self.runs(|role| role == Role::Input).map(|(dtype, bytes)| {
-            // SAFETY: as in `Vertex::input`.
-            Vector::from_bytes(dtype, unsafe { &*bytes }).as_slice()
-        })
+    #[inline]
+    pub fn vectors(&mut self) -> Vectors<'a> {
+        Vectors(self.runs(|role| role == Role::Input))
     }
 
     /// The runs of the next field.
-    pub fn outputs<T: Element>(&mut self) -> impl Iterator<Item = &'a mut [T]> {
-        self.runs(Role::writes).map(|(dtype, bytes)| {
-            // SAFETY: as in `Vertex::outputs`: the vertex is borrowed, and no field comes twice.
-            VectorMut::from_bytes(dtype, unsafe { &mut *bytes }).into_slice()
+    #[inline]
+    pub fn vectors_mut(&mut self) -> VectorsMut<'a> {
+        VectorsMut(self.runs(Role::writes))
+    }
+
+    /// The runs of the next field, each with its scale.
+    pub fn inputs<T: Element>(&mut self) -> impl Iterator<Item = (&'a [T], i8)> {
+        self.vectors().runs().map(|run| (run.as_slice(), run.scale()))
+    }
+
+    /// The runs of the next field, each with its scale.
+    pub fn outputs<T: Element>(&mut self) -> impl Iterator<Item = (&'a mut [T], i8)> {
+        self.vectors_mut().runs().map(|run| {
+            let scale = run.as_vector().scale();
+            (run.into_slice(), scale)
         })
     }
 
+    /// Passes over the next field if it holds nothing, and says whether it did.
     #[inline]
-    fn runs(&mut self, fits: fn(Role) -> bool) -> impl Iterator<Item = (crate::DType, *mut [u8])> {
+    pub(crate) fn skip_if_empty(&mut self) -> bool {
+        let is_empty = self.shape.count(self.next) == 0;
+        if is_empty {
+            self.take(|_| true);
+        }
+        is_empty
+    }
+
+    #[inline]
+    fn runs(&mut self, fits: fn(Role) -> bool) -> RawRuns<'a> {
         let field = self.take(fits);
         let pointers = &self.pointers[self.shape.range(field).indices()];
-        self.shape.extents(field).iter().zip(pointers).map(|(extent, &start)| {
-            let bytes = (extent.len * extent.dtype.size()) as usize;
-            (extent.dtype, std::ptr::slice_from_raw_parts_mut(start, bytes))
-        })
+        RawRuns { extents: self.shape.extents(field), pointers }
     }
 
     #[inline]
@@ -252,5 +304,71 @@ impl<'a> Binder<'a> {
         assert!(fits(self.signature.fields[usize::from(field.0)].role));
         self.next.0 = field.0.strict_add(1);
         field
+    }
+}
+
+/// The runs of one field of a running vertex.
+#[derive(Clone, Copy, Debug)]
+struct RawRuns<'a> {
+    extents: &'a [Extent],
+    pointers: &'a [*mut u8],
+}
+
+impl RawRuns<'_> {
+    #[inline]
+    fn get(self, index: usize) -> (Extent, *mut [u8]) {
+        let extent = self.extents[index];
+        let bytes = (extent.len * extent.dtype.size()) as usize;
+        (extent, std::ptr::slice_from_raw_parts_mut(self.pointers[index], bytes))
+    }
+}
+
+/// The runs of a list of [`AnyType`](crate::AnyType) that is read.
+#[derive(Clone, Copy, Debug)]
+pub struct Vectors<'a>(RawRuns<'a>);
+
+impl<'a> Vectors<'a> {
+    /// One run.
+    ///
+    /// # Panics
+    /// If there is no such run.
+    #[inline]
+    pub fn at(self, index: usize) -> Vector<'a> {
+        let (Extent { dtype, scale, .. }, bytes) = self.0.get(index);
+        // SAFETY: as in `Vertex::input`.
+        Vector::from_bytes(dtype, unsafe { &*bytes }).with_scale(scale)
+    }
+
+    /// Each run.
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Vector<'a>> + use<'a> {
+        self.runs()
+    }
+
+    #[inline]
+    pub(crate) fn runs(self) -> impl ExactSizeIterator<Item = Vector<'a>> {
+        (0..self.0.extents.len()).map(move |index| self.at(index))
+    }
+}
+
+/// The runs of a list of [`AnyType`](crate::AnyType) that is written.
+#[derive(Debug)]
+pub struct VectorsMut<'a>(RawRuns<'a>);
+
+impl<'a> VectorsMut<'a> {
+    /// Each run.
+    #[inline]
+    pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = VectorMut<'_>> {
+        VectorsMut(self.0).runs()
+    }
+
+    #[inline]
+    pub(crate) fn runs(self) -> impl ExactSizeIterator<Item = VectorMut<'a>> {
+        (0..self.0.extents.len()).map(move |index| {
+            let (Extent { dtype, scale, .. }, bytes) = self.0.get(index);
+            // SAFETY: as in `Vertex::outputs`. A binder hands out no field twice, and this gives
+            // each of its runs once while it is consumed or borrowed.
+            VectorMut::from_bytes(dtype, unsafe { &mut *bytes }).with_scale(scale)
+        })
     }
 }

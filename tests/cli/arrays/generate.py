@@ -3,6 +3,7 @@
 Unless its name says otherwise, each array holds [[0, 1, 2], [3, 4, 5]].
 """
 
+import contextlib
 import json
 import struct
 import zipfile
@@ -70,3 +71,26 @@ halves = (x.astype("<f4").view("<u4") >> 16).astype("<u2")
 (here / "bf16.safetensors").write_bytes(
     struct.pack("<Q", len(header)) + header + halves.tobytes()
 )
+
+# Ways to index [2, 3, 4] of 0 to 23, each with the shape and the values that it gives.
+cube, random = np.arange(24).reshape(2, 3, 4), np.random.default_rng(0)
+subscripts = ["1", "-1", ":", "::-1", "1:", "...", "None", "[1]", "[0, 1, -1]", "[1, -2, 1]"]
+subscripts += ["[[0], [1]]", "[[1, 0, 1], [0, 1, 1]]", "[False, True]", "[True, False, True]"]
+cuts = {
+    "[[]]",
+    "[:, [2, 0]][::-1, :, [3, 1, 2]].transpose()[[0, 2]]",
+    ".flatten()[[5, 6, 7, 2]][::2]",
+}
+cuts |= {
+    "[[[True, False, True], [False, False, True]], 1:]",
+    "[:, [1, 2, 0]].reshape(3, 8)[:, 1::3]",
+}
+while len(cuts) < 120:
+    cut = f"[{', '.join(random.choice(subscripts, random.integers(1, 5)))}]"
+    with contextlib.suppress(IndexError):
+        eval("cube" + cut)
+        cuts |= {cut} if "[" in cut[1:] else set()
+with open(here / "indexing.jsonl", "w") as file:
+    for cut in sorted(cuts):
+        picked = eval("cube" + cut)
+        print(json.dumps([cut, picked.shape, picked.ravel().tolist()]), file=file)

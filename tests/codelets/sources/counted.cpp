@@ -1,39 +1,47 @@
 #include <ipudef.h>
+#include <poplar/Loops.hpp>
 #include <poplar/Vertex.hpp>
 
 using namespace poplar;
 
-// A share of the midpoint rule for the integral of 4 / (1 + x * x) from 0 to 1.
-struct Pi : Vertex {
-  Output<float> out;
-  unsigned first, rounds;
-  float step;
+// Each worker takes a sixth, which must be whole vectors.
+template <typename T, typename Lanes, typename Count> struct Axpy : MultiVertex {
+  Input<Vector<T, VectorLayout::SPAN, 8>> x;
+  InOut<Vector<T, VectorLayout::SPAN, 8>> y;
+  T scale;
 
-  bool compute() {
-    float sum = 0;
-    for (unsigned i = first; i < first + rounds; ++i) {
-      const float x = (i + 0.5f) * step;
-      sum += 4.0f / (1.0f + x * x);
+  void compute(unsigned worker) {
+    const Count share = x.size() / (sizeof(Lanes) / sizeof(T)) / numWorkers();
+    const Lanes *from = reinterpret_cast<const Lanes *>(&x[0]) + worker * share;
+    Lanes *to = reinterpret_cast<Lanes *>(&y[0]) + worker * share;
+    for (Count i = 0; i < share; ++i) {
+      to[i] += scale * from[i];
     }
-    *out = sum * step;
-    return true;
   }
 };
 
-template <typename T, typename Lanes = T> struct Add : Vertex {
+// counted.rs has the same loops.
+template <typename T, unsigned Which> struct Loop : Vertex {
   Input<Vector<T>> x;
   InOut<Vector<T>> y;
 
   void compute() {
-    if constexpr (std::is_same_v<T, Lanes>) {
-      for (unsigned i = 0; i < x.size(); ++i) {
-        y[i] += x[i];
-      }
-    } else {
-      for (unsigned i = 0; i < x.size() / (sizeof(Lanes) / sizeof(T)); ++i) {
-        reinterpret_cast<Lanes *>(&y[0])[i] += reinterpret_cast<const Lanes *>(&x[0])[i];
+    float sum = 0;
+    for (unsigned i = 0; i < x.size(); ++i) {
+      const float own = x[i];
+      if constexpr (Which == 0) {
+        y[i] = 3 * own + float(y[i]);
+      } else if constexpr (Which == 1) {
+        y[i] = sqrt(own * own + 1);
+      } else if constexpr (Which == 2) {
+        sum += own * float(y[i]);
+      } else if constexpr (Which == 3) {
+        y[i] = x[7 * i % x.size()];
+      } else {
+        y[i] = float(own * 0.1);
       }
     }
+    y[0] = sum;
   }
 };
 

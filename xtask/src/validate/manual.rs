@@ -1,89 +1,58 @@
-//! The table of errors in docs/accuracy.md, which is also the bar that CI holds accuracy to.
+//! The generated parts of docs/accuracy.md: its plot, and what is between `<!-- NAME -->` and `<!-- end -->`.
 
 use std::fs;
-use std::ops::Range;
 use std::path::PathBuf;
 
-use super::Summary;
 use crate::{Result, project};
 
-const HEADER: &str = "\
-| Family | Rows | Median error | 90th percentile | Worst | Median, fitting half | Median, other half |
-| --- | ---: | ---: | ---: | ---: | ---: | ---: |
-";
+const PAGE: &str = "docs/accuracy.md";
+const PLOT: &str = "docs/accuracy.svg";
 
-pub(super) fn table(summaries: &[(String, Summary)]) -> String {
-    let rows = summaries.iter().map(|(family, summary)| {
-        let Summary { rows, median, ninetieth, worst, halves: [fitting, other] } = summary;
-        let errors = [median, ninetieth, worst, fitting, other].map(|x| format!("{x:.1} %"));
-        format!("| {family} | {rows} | {} |\n", errors.join(" | "))
-    });
-    std::iter::once(HEADER.to_owned()).chain(rows).collect()
-}
+/// Each file as it should be.
+pub struct Manual(Vec<(&'static str, String)>);
 
-/// Replaces the page's table that has the same first line.
-pub(super) fn write(table: &str) -> Result<()> {
-    let (mut page, old) = read(table)?;
-    page.replace_range(old, table);
-    fs::write(path(), page).map_err(|error| format!("{}: {error}", path().display()))
-}
-
-pub(super) fn compare_exactly(table: &str) -> Result<()> {
-    let (page, stated) = read(table)?;
-    let stale = || "docs/accuracy.md has other figures than those above: pass --write".to_owned();
-    (page[stated] == *table).then_some(()).ok_or_else(stale)
-}
-
-/// If `is_complete`, every family that the manual lists must have been estimated.
-pub(super) fn compare(summaries: &[(String, Summary)], is_complete: bool) -> Result<()> {
-    let (page, stated) = read(HEADER)?;
-    let faults = faults(&page[stated], summaries, is_complete);
-    if faults.is_empty() {
-        Ok(())
-    } else {
-        Err(format!("accuracy is worse than docs/accuracy.md says:\n{}", faults.join("\n")))
+impl Manual {
+    pub fn new(blocks: &[(&str, String)], plot: Option<String>) -> Result<Self> {
+        let page =
+            blocks.iter().try_fold(read(PAGE)?, |page, (name, text)| filled(page, name, text))?;
+        Ok(Self([(PAGE, page)].into_iter().chain(plot.map(|plot| (PLOT, plot))).collect()))
     }
-}
 
-fn faults(table: &str, summaries: &[(String, Summary)], is_complete: bool) -> Vec<String> {
-    let mut faults = Vec::new();
-    for line in table.lines().skip(HEADER.lines().count()) {
-        let cells: Vec<&str> =
-            line.trim_matches('|').split('|').map(|cell| cell.trim_matches([' ', '%'])).collect();
-        let Some((family, found)) = summaries.iter().find(|(family, _)| family == cells[0]) else {
-            faults.extend(is_complete.then(|| format!("  {}: no row was estimated", cells[0])));
-            continue;
+    pub fn write(&self) -> Result<()> {
+        let write = |(name, text): &(&str, String)| {
+            fs::write(path(name), text).map_err(|error| format!("{name}: {error}"))
         };
-        let figures = [
-            ("median", found.median),
-            ("90th percentile", found.ninetieth),
-            ("worst", found.worst),
-        ];
-        for ((name, found), stated) in figures.into_iter().zip(cells.iter().skip(2)) {
-            if !stated.parse().is_ok_and(|stated: f64| found <= stated) {
-                faults.push(format!("  {family}: the {name} is {found} %, not {stated} %"));
+        self.0.iter().try_for_each(write)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        for (name, text) in &self.0 {
+            if read(name)? != *text {
+                return Err(format!(
+                    "{name} has other figures: run `cargo xtask validate --write`"
+                ));
             }
         }
+        Ok(())
     }
-    faults
 }
 
-fn path() -> PathBuf {
-    project::root().join("docs/accuracy.md")
+fn path(name: &str) -> PathBuf {
+    project::root().join(name)
 }
 
-/// The page, and where its table with the first line of `table` is.
-fn read(table: &str) -> Result<(String, Range<usize>)> {
-    let page =
-        fs::read_to_string(path()).map_err(|error| format!("{}: {error}", path().display()))?;
-    let header = table.lines().next().unwrap_or_default();
-    let start = page.find(header).ok_or(format!("docs/accuracy.md has no table `{header}`"))?;
-    let len: usize = page[start..]
-        .split_inclusive('\n')
-        .take_while(|line| line.starts_with('|'))
-        .map(str::len)
-        .sum();
-    Ok((page, start..start + len))
+fn read(name: &str) -> Result<String> {
+    let text = fs::read_to_string(path(name)).map_err(|error| format!("{name}: {error}"))?;
+    Ok(text.replace("\r\n", "\n"))
+}
+
+fn filled(mut page: String, name: &str, text: &str) -> Result<String> {
+    let mark = format!("<!-- {name} -->\n");
+    let lacks = |what: &str| format!("{PAGE} has no `{}`", what.trim_end());
+    let start = page.find(&mark).ok_or_else(|| lacks(&mark))? + mark.len();
+    let len = page[start..].find("<!-- end -->").ok_or_else(|| lacks("<!-- end -->"))?;
+    page.replace_range(start..start + len, text);
+    Ok(page)
 }
 
 #[cfg(test)]
@@ -91,19 +60,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_worse_or_missing_figure_is_a_fault() {
-        let found = |median| {
-            let halves = [median; 2];
-            [("reduce".to_owned(), Summary { rows: 3, median, ninetieth: 5.0, worst: 6.0, halves })]
-        };
-        let stated = table(&found(2.5));
-        assert_eq!(
-            [2.4, 2.5, 2.6].map(|median| faults(&stated, &found(median), true).len()),
-            [0, 0, 1]
-        );
-        assert_eq!(
-            [true, false].map(|is_complete| faults(&stated, &[], is_complete).len()),
-            [1, 0]
-        );
+    fn only_the_named_block_is_replaced() {
+        let page =
+            |b: &str| format!("<!-- a -->\n1\n<!-- end -->\n<!-- b -->\n{b}<!-- end -->\nprose\n");
+        assert_eq!(filled(page("old\n"), "b", "new\n"), Ok(page("new\n")));
+        assert!(filled(page(""), "c", "new\n").is_err());
     }
 }

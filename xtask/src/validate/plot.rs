@@ -1,74 +1,81 @@
-//! The plot of our cycles against the published ones.
+//! The plot of each row's error.
 
-use std::collections::BTreeSet;
-use std::fs;
+use super::Table;
+use super::estimate::{Compared, Estimated};
+use super::tables::{by_family, is_firm};
 
-use super::rows::Estimated;
-use crate::{Result, project};
-
-const SIDE: f64 = 400.0;
-const MARGIN: f64 = 64.0;
-/// The error that the right panel spans each way, in per cent.
-const REACH: f64 = 40.0;
+const WIDTH: f64 = 280.0;
+const HEIGHT: f64 = 300.0;
+const MARGIN: f64 = 60.0;
+const TOP: f64 = 36.0;
+const BOTTOM: f64 = TOP + HEIGHT;
+/// The error that a panel spans each way, in per cent. A row past it is drawn on the edge.
+const REACH: i32 = 50;
 /// Okabe and Ito's colours, which most colour-blind readers can tell apart.
-const COLOURS: [&str; 6] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"];
+const COLOURS: [&str; 8] =
+    ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#f0e442"];
 
-/// Two panels over the published cycles: ours, and the error.
-pub(super) fn write(estimated: &[Estimated]) -> Result<()> {
-    let logs =
-        estimated.iter().flat_map(|one| [one.cycles, one.row.cycles]).map(|x| x.max(1).ilog10());
-    let (low, high) = (logs.clone().min().unwrap_or(0), logs.max().unwrap_or(0) + 1);
-    let along = |cycles: f64| SIDE * (cycles.log10() - f64::from(low)) / f64::from(high - low);
-    let ([left, right], top) = ([MARGIN, 2.0 * MARGIN + SIDE], 40.0);
-    let bottom = top + SIDE;
-    let height_of = |error: f64| top + SIDE * (0.5 - error.clamp(-REACH, REACH) / (2.0 * REACH));
+/// A row's published figure, and our error in it.
+type Point = fn(&Estimated) -> Option<(u64, f64)>;
 
-    let mut parts = Vec::new();
-    for power in low..=high {
-        let offset = along(10f64.powi(power as i32));
-        let label = format!("10<tspan dy='-5' font-size='9'>{power}</tspan>");
-        for panel in [left, right] {
-            parts.push(line([panel + offset, top, panel + offset, bottom], "#ddd"));
-            parts.push(text(panel + offset, bottom + 20.0, "middle", &label));
-        }
-        parts.push(line([left, bottom - offset, left + SIDE, bottom - offset], "#ddd"));
-        parts.push(text(left - 8.0, bottom - offset + 4.0, "end", &label));
-    }
-    parts.push(line([left, bottom, left + SIDE, top], "#555"));
-    for error in (-REACH as i32..=REACH as i32).step_by(10) {
-        let y = height_of(error.into());
-        parts.push(line([right, y, right + SIDE, y], if error == 0 { "#555" } else { "#ddd" }));
-        parts.push(text(right - 8.0, y + 4.0, "end", &format!("{error:+} %")));
-    }
-    for (panel, title) in [(left, "ipusim, cycles"), (right, "Error")] {
-        parts.push(text(panel, top - 14.0, "start", title));
-        parts.push(text(panel + SIDE / 2.0, bottom + 42.0, "middle", "Graphcore's model, cycles"));
-    }
-
-    let families = BTreeSet::from_iter(estimated.iter().map(|one| &one.row.family));
-    for ((place, family), colour) in (1..).zip(families).zip(COLOURS.iter().cycle()) {
-        let y = top + 18.0 * f64::from(place);
-        parts.push(dot(left + 16.0, y, colour));
-        parts.push(text(left + 26.0, y + 4.0, "start", &family.replace(['<', '&'], " ")));
-        for one in estimated.iter().filter(|one| one.row.family == *family) {
-            let (ours, theirs) = (one.cycles as f64, one.row.cycles as f64);
-            parts.push(dot(left + along(theirs), bottom - along(ours), colour));
-            parts.push(dot(
-                right + along(theirs),
-                height_of(100.0 * (ours / theirs - 1.0)),
-                colour,
-            ));
-        }
-    }
-
-    let (width, height, body) = (right + SIDE + 24.0, bottom + 56.0, parts.join("\n"));
-    let picture = format!(
+/// Three panels of SVG: cycles against silicon, and cycles and memory against Graphcore's model.
+pub fn draw(all: &[Compared]) -> String {
+    let rows = |is_model: bool| {
+        let tables = all.iter().filter(|one| (one.table == Table::Model) == is_model);
+        Vec::from_iter(tables.flat_map(|one| &one.rows).filter(|one| is_firm(one)))
+    };
+    let cycles: Point = |one| Some((one.row.cycles, one.error()));
+    let fullest: Point = |one| one.row.max_tile_bytes.zip(one.fullest_error());
+    let panels = [
+        panel(0, ["Silicon: one chip, grades A and B", "their cycles"], &rows(false), cycles),
+        panel(1, ["Graphcore's model: cycles", "their cycles"], &rows(true), cycles),
+        panel(2, ["Graphcore's model: the fullest tile", "their bytes"], &rows(true), fullest),
+    ];
+    let (width, height) = (3.0 * (MARGIN + WIDTH) + 20.0, BOTTOM + 130.0);
+    format!(
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' \
          font-family='sans-serif' font-size='13'>\n\
-         <rect width='100%' height='100%' fill='white'/>\n{body}\n</svg>\n"
-    );
-    let path = project::root().join("docs/accuracy.svg");
-    fs::write(&path, picture).map_err(|error| format!("{}: {error}", path.display()))
+         <rect width='100%' height='100%' fill='white'/>\n{}\n</svg>\n",
+        panels.concat().join("\n")
+    )
+}
+
+fn panel(place: u32, [title, axis]: [&str; 2], rows: &[&Estimated], point: Point) -> Vec<String> {
+    let powers = rows.iter().filter_map(|one| point(one)).map(|(theirs, _)| theirs.ilog10());
+    let (low, high) = (powers.clone().min().unwrap_or(0), powers.max().unwrap_or(0) + 1);
+    let left = MARGIN + f64::from(place) * (MARGIN + WIDTH);
+    let x_of = |power: f64| left + WIDTH * (power - f64::from(low)) / f64::from(high - low);
+    let y_of =
+        |error: f64| TOP + HEIGHT * (1.0 - (error / f64::from(REACH)).clamp(-1.0, 1.0)) / 2.0;
+
+    let mut parts = vec![
+        text(left, TOP - 14.0, "start", title),
+        text(left + WIDTH / 2.0, BOTTOM + 40.0, "middle", axis),
+    ];
+    for power in low..=high {
+        let (x, label) =
+            (x_of(power.into()), format!("10<tspan dy='-5' font-size='9'>{power}</tspan>"));
+        parts.extend([line([x, TOP, x, BOTTOM], "#ddd"), text(x, BOTTOM + 20.0, "middle", &label)]);
+    }
+    for error in (-REACH..=REACH).step_by(10) {
+        let y = y_of(error.into());
+        parts.push(line([left, y, left + WIDTH, y], if error == 0 { "#555" } else { "#ddd" }));
+        parts.push(text(left - 6.0, y + 4.0, "end", &format!("{error:+} %")));
+    }
+    for (place, (family, rows)) in by_family(rows.iter().copied()).into_iter().enumerate() {
+        let colour = COLOURS[place % COLOURS.len()];
+        let (x, y) =
+            (left + (place % 2) as f64 * WIDTH / 2.0, BOTTOM + 60.0 + (place / 2 * 18) as f64);
+        parts.extend([
+            dot(x, y, colour),
+            text(x + 10.0, y + 4.0, "start", &family.replace(['<', '&'], " ")),
+        ]);
+        let points = rows.into_iter().filter_map(point);
+        parts.extend(
+            points.map(|(theirs, error)| dot(x_of((theirs as f64).log10()), y_of(error), colour)),
+        );
+    }
+    parts
 }
 
 fn line([x1, y1, x2, y2]: [f64; 4], colour: &str) -> String {

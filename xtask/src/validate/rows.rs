@@ -1,98 +1,165 @@
-//! Estimates each row of a table of published figures, with the binary that users run.
+//! Reads a table of published figures. `xtask/validation/README.md` describes the columns.
 
-use std::collections::BTreeSet;
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
 
-use rayon::prelude::*;
 use serde::Deserialize;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
-use crate::{Result, project};
+use super::{Table, networks};
+use crate::Result;
 
-#[derive(Deserialize)]
+/// A published figure, and how to ask ipusim for its own.
+#[derive(Clone, Debug, Default)]
 pub struct Row {
     pub family: String,
-    pub graph: String,
+    pub name: String,
     pub machine: String,
-    pub tiles_per_ipu: u32,
+    pub is_one_chip: bool,
+    /// Whether it has the grade C.
+    pub is_guide: bool,
+    pub graph: PathBuf,
+    pub flags: Vec<String>,
+    /// What ipusim lacks for it, if it cannot be run.
+    pub needs: Option<String>,
     pub cycles: u64,
-    /// Whether its graph is in the half that no constant is fitted to: every second one, by name.
-    #[serde(skip)]
-    pub is_held_out: bool,
+    pub live_bytes: Option<u64>,
+    pub max_tile_bytes: Option<u64>,
 }
 
-pub struct Estimated {
-    pub row: Row,
-    pub cycles: u64,
+#[derive(Deserialize)]
+struct Program {
+    family: String,
+    graph: String,
+    workload: Option<String>,
+    params: Option<String>,
+    machine: String,
+    ipus: Option<u32>,
+    tiles_per_ipu: u32,
+    cycles: u64,
+    live_bytes: Option<u64>,
+    max_tile_bytes: Option<u64>,
+    grade: Option<String>,
+    needs: Option<String>,
 }
 
-impl Estimated {
-    /// In per cent of the published figure.
-    pub fn error(&self) -> f64 {
-        100.0 * self.cycles.abs_diff(self.row.cycles) as f64 / self.row.cycles as f64
+#[derive(Deserialize)]
+struct Network {
+    network: String,
+    tokens: Option<u32>,
+    precision: String,
+    partials: String,
+    batch: u32,
+    host_io: String,
+    machine: String,
+    cycles: u64,
+    grade: Option<String>,
+}
+
+pub fn read(table: Table, path: &Path) -> Result<Vec<Row>> {
+    let dir = path.parent().expect("a table is in a folder");
+    let rows = match table {
+        Table::Networks => {
+            let models = networks::write_all()?;
+            Vec::from_iter(parse::<Network>(path)?.into_iter().map(|row| row.into_row(&models)))
+        }
+        _ => Vec::from_iter(parse::<Program>(path)?.into_iter().map(|row| row.into_row(dir))),
+    };
+    let has_zero =
+        |row: &&Row| [Some(row.cycles), row.live_bytes, row.max_tile_bytes].contains(&Some(0));
+    match rows.iter().find(has_zero) {
+        Some(row) => Err(format!("{}: `{}` has a figure of 0", path.display(), row.name)),
+        None if rows.is_empty() => Err(format!("{} has no rows", path.display())),
+        None => Ok(rows),
     }
 }
 
-/// Leaves out, and says so, each family that uses an op which does not exist.
-pub fn estimate(dir: &Path, family: Option<&str>) -> Result<Vec<Estimated>> {
-    let table = dir.join("cycles.csv");
-    let read = csv::Reader::from_path(&table)
-        .and_then(|mut reader| reader.deserialize().collect::<csv::Result<Vec<Row>>>());
-    let mut rows = read.map_err(|error| format!("{}: {error}", table.display()))?;
-    let graphs = BTreeSet::from_iter(rows.iter().map(|row| row.graph.clone()));
-    let held_out = BTreeSet::from_iter(graphs.iter().skip(1).step_by(2));
-    rows.iter_mut().for_each(|row| row.is_held_out = held_out.contains(&row.graph));
-    rows.retain(|row| family.is_none_or(|family| family == row.family));
+fn parse<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+    let rows = csv::Reader::from_path(path).and_then(|mut reader| reader.deserialize().collect());
+    rows.map_err(|error| format!("{}: {error}", path.display()))
+}
 
-    let binary = project::ipusim()?;
-    let cycles = rows
-        .par_iter()
-        .with_max_len(1)
-        .map(|row| cycles(&binary, dir, row))
-        .collect::<Result<Vec<_>>>()?;
-    let skipped: BTreeSet<String> = rows
-        .iter()
-        .zip(&cycles)
-        .filter(|(_, cycles)| cycles.is_none())
-        .map(|(row, _)| row.family.clone())
-        .collect();
-    skipped.iter().for_each(|family| {
-        println!("The family `{family}` is skipped: it uses an op that does not exist.")
-    });
-    let kept = rows.into_iter().zip(cycles).filter(|(row, _)| !skipped.contains(&row.family));
-    let estimated: Vec<Estimated> =
-        kept.filter_map(|(row, cycles)| Some(Estimated { row, cycles: cycles? })).collect();
-    if estimated.is_empty() {
-        Err(format!("{} has no row to estimate", table.display()))
-    } else {
-        Ok(estimated)
+impl Program {
+    fn into_row(self, dir: &Path) -> Row {
+        let ipus = self.ipus.unwrap_or(1);
+        let mut flags = vec![
+            format!("--set=ipus={ipus}"),
+            format!("--set=tiles_per_ipu={}", self.tiles_per_ipu),
+        ];
+        let params = self.params.iter().flat_map(|params| params.split_whitespace());
+        flags.extend(params.map(|param| format!("--param={param}")));
+        Row {
+            graph: dir.join(match self.workload {
+                Some(workload) => format!("workloads/{workload}.toml"),
+                None => format!("graphs/{}.toml", self.graph),
+            }),
+            family: self.family,
+            name: self.graph,
+            machine: self.machine,
+            is_one_chip: ipus == 1,
+            is_guide: self.grade.as_deref() == Some("C"),
+            flags,
+            needs: self.needs,
+            cycles: self.cycles,
+            live_bytes: self.live_bytes,
+            max_tile_bytes: self.max_tile_bytes,
+        }
     }
 }
 
-/// `None` if the graph uses an unknown op.
-fn cycles(binary: &Path, dir: &Path, row: &Row) -> Result<Option<u64>> {
-    let graph = dir.join("graphs").join(format!("{}.toml", row.graph));
-    let tiles = format!("tiles_per_ipu={}", row.tiles_per_ipu);
-    let flags =
-        ["--machine", &row.machine, "--set", &tiles, "--allow-oom", "--json", "--threads", "1"];
-    let output = Command::new(binary).arg("estimate").arg(&graph).args(flags).output();
-    let output = output.map_err(|error| format!("cannot run {}: {error}", binary.display()))?;
-    let result: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
-    let mut messages = result["diagnostics"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|found| found["message"].as_str());
-    match result["cycles"]["total"].as_u64().filter(|_| output.status.success()) {
-        Some(cycles) => Ok(Some(cycles)),
-        None if messages.any(|message| message.starts_with("unknown op")) => Ok(None),
-        None => Err(format!(
-            "{} on {}: {}{}",
-            graph.display(),
-            row.machine,
-            result["diagnostics"],
-            String::from_utf8_lossy(&output.stderr)
-        )),
+impl Network {
+    fn into_row(self, models: &Path) -> Row {
+        let Self { network, precision, partials, batch, .. } = self;
+        let mut name = format!("{precision}, batch {batch}");
+        let mut flags = vec![
+            format!("--precision={precision}"),
+            format!("--partials={partials}"),
+            format!("--param=batch={batch}"),
+        ];
+        // A ViT's tokens follow from its image.
+        if let Some(tokens) = self.tokens.filter(|_| network == networks::BERT) {
+            name += &format!(", {tokens} tokens");
+            flags.push(format!("--param=tokens={tokens}"));
+        }
+        if self.host_io == "yes" {
+            name += ", with transfers";
+            flags.push("--host-io".to_owned());
+        }
+        Row {
+            graph: models.join(format!("{network}.onnx")),
+            family: if precision == "f8" { format!("{network}_f8") } else { network },
+            name,
+            machine: self.machine,
+            is_one_chip: true,
+            // Without a grade, a row whose conditions are not all stated is only a guide.
+            is_guide: self.grade.map_or(!["yes", "no"].contains(&&*self.host_io), |x| x == "C"),
+            flags,
+            cycles: self.cycles,
+            ..Row::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use super::*;
+    use crate::validate::own_folder;
+
+    #[test]
+    fn every_row_has_its_credit_and_every_workload_a_row() {
+        let mut used = BTreeSet::new();
+        for table in [Table::Silicon, Table::Networks, Table::Model] {
+            let path = own_folder().join(table.file().unwrap());
+            for row in parse::<BTreeMap<String, String>>(&path).unwrap() {
+                assert!(!row["source"].is_empty() && !row["grade"].is_empty(), "{row:?}");
+            }
+            let rows = read(table, &path).unwrap();
+            assert!(rows.iter().all(|row| row.graph.is_file()));
+            used.extend(rows.into_iter().map(|row| row.graph));
+        }
+        for entry in own_folder().join("workloads").read_dir().unwrap() {
+            assert!(used.contains(&entry.unwrap().path()));
+        }
     }
 }

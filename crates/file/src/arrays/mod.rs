@@ -1,5 +1,6 @@
 //! Tensor files: NumPy's `.npy` and `.npz`, and safetensors.
 
+mod memory;
 mod npy;
 mod overflow;
 mod safetensors;
@@ -15,7 +16,9 @@ use zip::CompressionMethod::{Deflated, Stored};
 use zip::ZipArchive;
 use zip::result::ZipError;
 
+pub use memory::{Attached, RawArray};
 pub use overflow::Overflow;
+pub(crate) use overflow::at_index;
 pub use save::{Destination, Saved};
 pub use stored::StoredArray;
 
@@ -34,6 +37,7 @@ pub struct TensorFile {
 #[derive(Debug)]
 enum Format {
     Npy(File),
+    Memory(RawArray),
     /// With the place in the archive of each array.
     Npz(ZipArchive<BufReader<File>>, Vec<usize>),
     Safetensors(File, Vec<safetensors::Entry>),
@@ -70,7 +74,7 @@ impl TensorFile {
 
     /// The names of its arrays, unless it is a `.npy` file, whose one array has none.
     pub fn names(&self) -> Option<&[String]> {
-        (!matches!(self.format, Format::Npy(_))).then_some(&self.names)
+        (!matches!(self.format, Format::Npy(_) | Format::Memory(_))).then_some(&self.names)
     }
 
     /// The place of the array of this name, else of the only one.
@@ -95,6 +99,7 @@ impl TensorFile {
                 file.rewind().map_err(io)?;
                 npy::open(Box::new(file), self.len, label)
             }
+            Format::Memory(array) => array.open(),
             Format::Npz(archive, members) => {
                 let member =
                     archive.by_index(members[place]).map_err(|x| bad_zip(&self.path, x))?;

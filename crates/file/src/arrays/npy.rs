@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 
 use ipusim_diagnostic::{Diagnostic, Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_vertex::DType;
 
 use super::stored::{Encoding, Header, StoredArray};
@@ -127,6 +128,7 @@ fn parse_shape(text: &str) -> Option<Vec<u64>> {
 fn type_code(encoding: Encoding) -> String {
     let kind = match encoding {
         Encoding::Own(DType::Bool) => "b",
+        Encoding::Own(dtype) if dtype.is_f8() => "float8_",
         Encoding::Own(DType::F32 | DType::F16) | Encoding::F64 => "f",
         Encoding::Own(DType::I32 | DType::I16 | DType::I8) | Encoding::I64 => "i",
         Encoding::Own(_) | Encoding::U64 => "u",
@@ -135,24 +137,34 @@ fn type_code(encoding: Encoding) -> String {
     format!("{kind}{}", encoding.size())
 }
 
-pub(super) fn write(
-    &Saved { array, as_i64, .. }: &Saved,
+pub(super) fn write_header(
+    encoding: Encoding,
+    shape: &[u64],
     writer: &mut impl Write,
 ) -> io::Result<()> {
-    let order = match array.dtype().size() {
+    let order = match encoding.size() {
         1 => '|',
         _ if cfg!(target_endian = "big") => '>',
         _ => '<',
     };
-    let code = type_code(if as_i64 { Encoding::I64 } else { Encoding::Own(array.dtype()) });
-    let sizes: Vec<String> = array.shape().iter().map(u64::to_string).collect();
+    let code = type_code(encoding);
+    let sizes: Vec<String> = shape.iter().map(u64::to_string).collect();
     let shape = sizes.join(", ") + if sizes.len() == 1 { "," } else { "" };
     let text =
         format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({shape}), }}");
     let before = MAGIC.len() + 4;
     let len = (before + text.len() + 1).next_multiple_of(ALIGNMENT) - before;
     writer.write_all(&[MAGIC, &[1, 0], &(len as u16).to_le_bytes()].concat())?;
-    writeln!(writer, "{text:0$}", len - 1)?;
+    writeln!(writer, "{text:0$}", len - 1)
+}
+
+pub(super) fn write(
+    &Saved { array, as_i64, .. }: &Saved,
+    writer: &mut impl Write,
+) -> io::Result<()> {
+    let array = &array.clone().on_host(0);
+    let encoding = if as_i64 { Encoding::I64 } else { Encoding::Own(array.dtype()) };
+    write_header(encoding, array.shape(), writer)?;
     if as_i64 {
         let mut values = array.values().as_slice::<i32>().iter();
         return values.try_for_each(|&value| writer.write_all(&i64::from(value).to_ne_bytes()));

@@ -25,7 +25,7 @@ impl Overflow {
         dtype: DType,
         place: impl FnOnce(usize) -> String,
     ) -> Option<Self> {
-        let floats = if dtype.is_float() { values } else { &[] };
+        let floats = if dtype.on_host().is_float() { values } else { &[] };
         let position = floats.iter().position(|&value| dtype.is_overflowed_by(value))?;
         Some(Self { value: values[position], dtype, place: place(position) })
     }
@@ -42,7 +42,7 @@ impl Overflow {
 }
 
 /// As in " at [1, 2]", for the element at a position in C or Fortran order. Nothing for a scalar.
-pub(super) fn at_index(position: usize, shape: &[u64], is_fortran: bool) -> String {
+pub(crate) fn at_index(position: usize, shape: &[u64], is_fortran: bool) -> String {
     let index = (0..shape.len()).map(|dim| {
         let faster = if is_fortran { &shape[..dim] } else { &shape[dim + 1..] };
         position as u64 / faster.iter().product::<u64>() % shape[dim]

@@ -86,7 +86,12 @@ impl Entry {
 
     /// `file` is at [`Entry::start`].
     pub fn open<'a>(&self, file: &'a mut File, label: String) -> Result<StoredArray<'a>> {
-        let is_named = |encoding: &Encoding| encoding.name().eq_ignore_ascii_case(&self.dtype);
+        let name = match &*self.dtype {
+            "F8_E4M3FNUZ" => "f8_143",
+            "F8_E5M2FNUZ" => "f8_152",
+            name => name,
+        };
+        let is_named = |encoding: &Encoding| encoding.name().eq_ignore_ascii_case(name);
         let Some(encoding) = Encoding::all().find(is_named) else {
             let error = diagnostic!(Unsupported, "{label} has the type `{}`", excerpt(&self.dtype));
             return Err(error.with_help("save it as F32, F16 or BF16"));

@@ -10,7 +10,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::npy;
-use crate::disk::{commit, has_extension, stage};
+use crate::disk::{commit, final_target, has_extension, stage};
 
 /// A member this large, with its header or once widened, may need zip64.
 const LARGE_MEMBER_BYTES: usize = 1 << 30;
@@ -71,15 +71,17 @@ impl Destination {
                     ManuallyDrop::into_inner(archive).finish()?;
                     Ok(())
                 });
-                commit([(staged?, &**path)])
+                commit([staged?])
             }
             Self::Folder(folder) => {
-                std::fs::create_dir_all(folder).map_err(|error| cannot("create", folder, error))?;
+                std::fs::create_dir_all(final_target(folder))
+                    .map_err(|error| cannot("create", folder, error))?;
                 let paths =
                     Vec::from_iter(arrays.iter().map(|saved| folder.join(file_name(saved.name))));
-                let staged = arrays.iter().zip(&paths).map(|(saved, path)| {
-                    Ok((stage(path, |file| npy::write(saved, file))?, &**path))
-                });
+                let staged = arrays
+                    .iter()
+                    .zip(&paths)
+                    .map(|(saved, path)| stage(path, |file| npy::write(saved, file)));
                 commit(staged.collect::<Result<Vec<_>>>()?)
             }
         }

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use ipusim_diagnostic::{Diagnostic, Result, diagnostic};
 use ipusim_graph::Array;
 use ipusim_region::checked_len;
-use ipusim_vertex::{DType, Element, Elements, f16, with_element};
+use ipusim_vertex::{DType, Element, Elements, Vector, f16, with_any_element};
 
 use super::overflow::{Overflow, at_index};
 
@@ -26,12 +26,7 @@ pub(super) enum Encoding {
 
 impl Encoding {
     pub fn all() -> impl Iterator<Item = Self> {
-        DType::ALL.iter().copied().map(Self::Own).chain([
-            Self::F64,
-            Self::I64,
-            Self::U64,
-            Self::Bf16,
-        ])
+        DType::every().map(Self::Own).chain([Self::F64, Self::I64, Self::U64, Self::Bf16])
     }
 
     pub fn name(self) -> &'static str {
@@ -53,7 +48,8 @@ impl Encoding {
     }
 
     fn is_float(self) -> bool {
-        matches!(self, Self::Own(DType::F32 | DType::F16) | Self::F64 | Self::Bf16)
+        matches!(self, Self::F64 | Self::Bf16)
+            || matches!(self, Self::Own(own) if own.on_host().is_float())
     }
 
     /// Appends the values of `bytes`, which are in the host's order.
@@ -81,7 +77,7 @@ impl Encoding {
             Self::Own(DType::I8) => each(bytes, values, |x| i8::from_ne_bytes(x).into()),
             Self::Own(DType::U8) => each(bytes, values, |[x]| x.into()),
             Self::Own(DType::Bool) => each(bytes, values, |[x]| (x != 0).into()),
-            Self::Own(other) => unreachable!("no format has a name for {other}"),
+            Self::Own(f8) => values.extend(Vector::from_bytes(f8, bytes).to_f64()),
         }
     }
 }
@@ -132,6 +128,10 @@ impl<'a> StoredArray<'a> {
         if let Encoding::Own(dtype) = self.header.encoding { Some(dtype) } else { None }
     }
 
+    pub(crate) fn is_float(&self) -> bool {
+        self.header.encoding.is_float()
+    }
+
     pub(super) fn stored_bytes(&self) -> u64 {
         self.len as u64 * self.header.encoding.size() as u64
     }
@@ -143,14 +143,14 @@ impl<'a> StoredArray<'a> {
             self.fill(elements.as_vector_mut().into_bytes())?;
             None
         } else {
-            with_element!(dtype, T => self.convert(elements.as_vector_mut().into_slice::<T>()))?
+            with_any_element!(dtype, T => self.convert(elements.as_vector_mut().into_slice::<T>()))?
         };
         // An archive checks its checksum on reaching a member's end.
         self.reader.read(&mut [0]).map_err(|error| self.damaged(&error))?;
         if self.header.is_fortran && self.shape().len() > 1 && self.len > 0 {
             let columns = std::mem::replace(&mut elements, self.allocate(dtype)?);
             let shape: Vec<usize> = self.shape().iter().map(|&size| size as usize).collect();
-            with_element!(dtype, T => {
+            with_any_element!(dtype, T => {
                 let rows = elements.as_vector_mut().into_slice::<T>();
                 to_row_major(columns.as_vector().as_slice(), rows, &shape);
             });
@@ -200,7 +200,7 @@ impl<'a> StoredArray<'a> {
     fn convert<T: Element>(&mut self, elements: &mut [T]) -> Result<Option<Overflow>> {
         let encoding = self.header.encoding;
         let (least, greatest) = T::DTYPE.limits();
-        let fits = |value: f64| match T::DTYPE.is_float() {
+        let fits = |value: f64| match T::DTYPE.on_host().is_float() {
             true => encoding.is_float() || (least..=greatest).contains(&value),
             false => T::from_f64(value).to_f64() == value,
         };

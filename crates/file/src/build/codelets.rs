@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ipusim_diagnostic::{Diagnostic, Result, diagnostic, unknown_name};
+use ipusim_diagnostic::{Diagnostic, Knob, Result, diagnostic, unknown_name};
 use ipusim_graph::CodeletRef;
 use ipusim_vertex::{Codelet, Family};
 use rustc_hash::FxHashMap;
@@ -17,7 +17,9 @@ pub fn find_family<'a>(families: &'a [Family], name: &str) -> Result<&'a Family>
         .or_else(|| families.iter().find(|family| family.name.eq_ignore_ascii_case(name)))
         .ok_or_else(|| {
             let error = unknown_name("codelet", name, families.iter().map(|family| &*family.name));
-            error.with_help("`ipusim codelets` lists them, and `--codelets PATH` adds your own")
+            error.advising([Knob::Codelets], |[own]| {
+                format!("`ipusim codelets` lists them, and {own} adds your own")
+            })
         })
 }
 
@@ -65,21 +67,21 @@ fn split_arguments(text: &str) -> Option<Vec<&str>> {
     (depth == 0).then_some(arguments)
 }
 
-pub(super) struct Codelets<'a> {
-    families: &'a [Family],
-    found: FxHashMap<&'a str, CodeletRef>,
+pub(super) struct Codelets {
+    families: Vec<Family>,
+    found: FxHashMap<String, CodeletRef>,
 }
 
-impl<'a> Codelets<'a> {
-    pub fn new(families: &'a [Family]) -> Self {
-        Self { families, found: FxHashMap::default() }
+impl Codelets {
+    pub fn new(families: &[Family]) -> Self {
+        Self { families: families.to_vec(), found: FxHashMap::default() }
     }
 
-    pub fn named_by(&mut self, node: &'a Node) -> Read<CodeletRef> {
+    pub fn named_by(&mut self, node: &Node) -> Read<CodeletRef> {
         let name = node.text("the name of a codelet")?;
         if !self.found.contains_key(name) {
-            let codelet = node.check(find_codelet(self.families, name))?;
-            self.found.insert(name, CodeletRef::shared(codelet));
+            let codelet = node.check(find_codelet(&self.families, name))?;
+            self.found.insert(name.to_owned(), CodeletRef::shared(codelet));
         }
         Ok(self.found[name].clone())
     }

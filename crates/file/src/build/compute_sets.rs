@@ -1,11 +1,12 @@
 //! `[compute_sets]`: vertices, and families of them.
 
 use ipusim_diagnostic::{Result, diagnostic, unknown_name};
+use ipusim_graph::internal::*;
 use ipusim_graph::{CodeletRef, ComputeSet, ComputeSetId, Graph, MAX_VERTICES};
 use ipusim_vertex::FieldId;
 
 use super::codelets::Codelets;
-use super::fields::{Connection, Operand};
+use super::fields::{Connection, FieldValue};
 use super::{Builder, Lazy, look_up};
 use crate::errors::{Read, all, follow_on, join};
 use crate::language::{Each, Formula, Number, Scope};
@@ -22,15 +23,20 @@ impl<'a> Builder<'a> {
             Lazy::Building | Lazy::Failed => return follow_on(),
         };
         self.compute_sets.insert(name, Lazy::Failed);
+        let set = self.vertices(name, list)?;
+        let set = list.check(self.graph.add_compute_set(set))?;
+        self.compute_sets.insert(name, Lazy::Built(set));
+        Ok(set)
+    }
+
+    pub(super) fn vertices(&mut self, name: &str, list: &'a Node) -> Read<ComputeSet> {
         let mut set = self.graph.new_compute_set(name);
-        let (graph, codelets, mut scope) = (&self.graph, &mut self.codelets, self.names.scope());
+        let (graph, codelets, mut scope) = (&*self.graph, &mut *self.codelets, self.names.scope());
         check_count(list, &mut scope)?;
         all(list
             .items()
             .iter()
             .map(|entry| add_entry(entry, graph, codelets, &mut scope, &mut set)))?;
-        let set = list.check(self.graph.add_compute_set(set))?;
-        self.compute_sets.insert(name, Lazy::Built(set));
         Ok(set)
     }
 }
@@ -56,14 +62,14 @@ struct Template<'a> {
     node: &'a Node,
     codelet: CodeletRef,
     tile: Formula<'a>,
-    fields: Vec<(FieldId, Operand<'a>)>,
+    fields: Vec<(FieldId, FieldValue<'a>)>,
     cycles: Option<Formula<'a>>,
 }
 
 fn add_entry<'a: 's, 's>(
     node: &'a Node,
     graph: &Graph,
-    codelets: &mut Codelets<'a>,
+    codelets: &mut Codelets,
     scope: &mut Scope<'s>,
     set: &mut ComputeSet,
 ) -> Read<()> {
@@ -87,7 +93,10 @@ impl<'a> Template<'a> {
                 let known = signature.fields.iter().map(|field| &*field.name);
                 let unknown = || entry.blame_key(unknown_name("field", &entry.key, known));
                 let id = signature.field(&entry.key).ok_or_else(unknown)?;
-                Ok((id, Operand::read(&entry.value, &signature.fields[usize::from(id.0)], scope)?))
+                Ok((
+                    id,
+                    FieldValue::read(&entry.value, &signature.fields[usize::from(id.0)], scope)?,
+                ))
             }));
             let cycles = table
                 .maybe("cycles", |node| scope.with_fields(&signature.fields, &[]).formula(node));

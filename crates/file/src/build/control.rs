@@ -1,7 +1,9 @@
 //! The steps that are no ops: copies, loops, branches, calls and streams.
 
 use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{FunctionId, MAX_NESTING, Program, Tensor};
+use ipusim_vertex::F16Overflow;
 
 use super::step_types::Action;
 use super::steps::Step;
@@ -78,6 +80,25 @@ impl<'a> Builder<'a> {
                 let tensor = self.view(step, "out")?;
                 self.build(step, |graph| graph.write_undef(&tensor))
             }
+            Action::Sync => self.build(step, |graph| {
+                graph.sync();
+                Ok(())
+            }),
+            Action::CycleStamp => {
+                let out = table.maybe("out", |node| self.names.scope().read_view(node.lone()))?;
+                self.build(step, |graph| graph.cycle_stamp(out.as_ref()))
+            }
+            Action::SetRounding => {
+                let [stochastic, nan] =
+                    ["stochastic", "nan_on_overflow"].map(|x| self.number(step, x, Number::switch));
+                let (stochastic, nan) = join!(stochastic, nan)?;
+                let overflow =
+                    nan.map(|nan| if nan { F16Overflow::Nan } else { F16Overflow::Saturate });
+                self.build(step, |graph| {
+                    graph.set_rounding(stochastic, overflow);
+                    Ok(())
+                })
+            }
             Action::Print => {
                 let tensor = self.view(step, "in")?;
                 self.build(step, |graph| {
@@ -90,9 +111,17 @@ impl<'a> Builder<'a> {
 
     /// The program that `user` names, built if it was not yet.
     pub(super) fn program(&mut self, name: &'a str, user: &Node) -> Read<FunctionId> {
-        match look_up(&self.programs, "program", name, user)? {
-            Lazy::Built(function) => Ok(function),
-            Lazy::Failed => follow_on(),
+        let scope = self.graph.asked_tiles();
+        let state = match look_up(&self.programs, "program", name, user)? {
+            // It is built once for each scope that it is called in.
+            Lazy::Built(steps) => match self.functions.get(&(name, scope)) {
+                Some(&function) => return Ok(function),
+                None => Lazy::Unused(steps),
+            },
+            state => state,
+        };
+        match state {
+            Lazy::Built(_) | Lazy::Failed => follow_on(),
             Lazy::Building => Err(user.blame(
                 diagnostic!(BadValue, "the program `{name}` calls itself")
                     .with_help("recursion is not possible: use `repeat` or `while`"),
@@ -101,7 +130,8 @@ impl<'a> Builder<'a> {
                 self.programs.insert(name, Lazy::Building);
                 let function = self.body(steps).map(|body| self.graph.function(body));
                 self.programs
-                    .insert(name, function.as_ref().map_or(Lazy::Failed, |&x| Lazy::Built(x)));
+                    .insert(name, if function.is_ok() { Lazy::Built(steps) } else { Lazy::Failed });
+                self.functions.extend(function.iter().map(|&function| ((name, scope), function)));
                 function.inspect_err(|_| self.abandon(steps))
             }
         }
@@ -145,7 +175,12 @@ impl<'a> Builder<'a> {
         };
         let from = from?;
         let to = self.build(step, |graph| {
-            let to = graph.tensor(name.trim(), from.dtype(), from.shape())?;
+            let to = graph.scaled_tensor(
+                name.trim(),
+                from.dtype(),
+                from.scale().into(),
+                from.shape(),
+            )?;
             graph.copy(&from, &to).map(|()| to)
         })?;
         self.names.tensors.insert(name.trim().to_owned(), Some(to));

@@ -1,8 +1,9 @@
 //! What a vertex's field can be given.
 
 use ipusim_diagnostic::diagnostic;
+use ipusim_graph::internal::*;
 use ipusim_graph::{Array, ComputeSet, Edge, Init};
-use ipusim_vertex::{DType, Element, Elements, Field, Form, Role, with_element};
+use ipusim_vertex::{DType, Element, Elements, Field, Form, Role, with_any_element};
 
 use super::keys::read_type;
 use super::tensors::element;
@@ -12,12 +13,14 @@ use crate::tree::{Data, Node};
 
 /// The longest table of state that `fill` may make.
 const MAX_FILLED_STATE: u64 = 1 << 24;
-const KEYS: [&str; 10] =
-    ["view", "each", "where", "values", "fill", "len", "type", "if", "then", "else"];
+const KEYS: [&str; 11] =
+    ["view", "rows", "each", "where", "values", "fill", "len", "type", "if", "then", "else"];
 
 /// The value of a field, parsed once for a family of vertices.
-pub(super) enum Operand<'a> {
+pub(super) enum FieldValue<'a> {
     View(ViewFormula<'a>),
+    /// Each entry of its first dimension.
+    Rows(ViewFormula<'a>),
     /// One number, or a list of them.
     Values(DType, Formula<'a>),
     Fill {
@@ -50,11 +53,11 @@ impl Connection {
 
     fn add_state(&mut self, dtype: DType, values: impl Iterator<Item = f64>) {
         let (_, words) = self.state.get_or_insert((dtype, Vec::new()));
-        with_element!(dtype, T => words.extend(values.map(|value| T::from_f64(value).to_word())));
+        with_any_element!(dtype, T => words.extend(values.map(|value| T::from_f64(value).to_word())));
     }
 }
 
-impl<'a> Operand<'a> {
+impl<'a> FieldValue<'a> {
     pub fn read(node: &'a Node, field: &Field, scope: &mut Scope<'a>) -> Read<Self> {
         let dtype = field.dtype.unwrap_or(DType::F32);
         let takes_number = field.role == Role::State
@@ -94,6 +97,10 @@ impl<'a> Operand<'a> {
                 Each::read(table, scope, item)
                     .map(|(each, item)| Self::Generated(each, item.into()))
             })
+        } else if has("rows") {
+            node.table("a list of rows", &["rows"], |table| {
+                scope.view_formula(table.need("rows")?).map(Self::Rows)
+            })
         } else if has("values") {
             node.table("a constant", &["values", "type"], |table| {
                 let values = scope.formula(table.need("values")?);
@@ -108,7 +115,7 @@ impl<'a> Operand<'a> {
             node.table("a field", &KEYS, |_| Ok(()))?;
             Err(node.blame(diagnostic!(
                 BadValue,
-                "a table for a field needs `view`, `values`, `fill` or `if`"
+                "a table for a field needs `view`, `rows`, `values`, `fill` or `if`"
             )))
         }
     }
@@ -123,6 +130,14 @@ impl<'a> Operand<'a> {
     ) -> Read<()> {
         match *self {
             Self::View(ref view) => connection.edges.push(set.edge(&scope.evaluate_view(view)?)),
+            Self::Rows(ref view) => {
+                let whole = scope.evaluate_view(view)?;
+                let rows = view.node.check(whole.dimension(0).map(|dim| whole.shape()[dim]))?;
+                ipusim_region::spend(rows);
+                for row in 0..rows as i64 {
+                    connection.edges.push(set.edge(&view.node.check(whole.index(0, row))?));
+                }
+            }
             Self::Values(dtype, ref formula) => {
                 let numbers = scope.evaluate(formula)?;
                 let values = numbers.items().iter().map(|&number| constant(dtype, number));

@@ -1,7 +1,7 @@
 //! Reads any op's parameters by the keys that it declares.
 
 use ipusim_diagnostic::{Result, diagnostic, unknown_name};
-use ipusim_ops::{Key, Kind, Out, Scale, Value};
+use ipusim_ops::{Index, Key, Kind, Out, Scale, Value};
 use ipusim_vertex::DType;
 
 use crate::errors::{Read, all};
@@ -11,7 +11,7 @@ use crate::tree::{Node, Table};
 pub(super) fn read_type(node: &Node) -> Read<DType> {
     let name = node.text("a type such as \"f32\"")?;
     DType::from_name(name).ok_or_else(|| {
-        let known: Vec<&str> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
+        let known: Vec<&str> = DType::every().map(DType::name).collect();
         let error = diagnostic!(UnknownName, "unknown type `{name}`");
         node.blame(error.with_help(format!("expected one of: {}", known.join(", "))))
     })
@@ -57,13 +57,22 @@ impl<'a> KeyReader<'a> {
             } else {
                 Scale::Number(scope.read(node, Ok)?.float() as f32)
             })),
+            Kind::Index if scope.is_view(node) => {
+                scope.read_view(node).map(|x| Value::Index((&x).into()))
+            }
+            Kind::Index => scope.read(node, Number::int).map(|x| Value::Index(Index::Fixed(x))),
             Kind::List(&item, len) => {
-                let items = match item {
+                let mut items = match item {
                     Kind::Bool | Kind::Int | Kind::Count | Kind::Number => {
                         scope.read_list(node, |value| number(item, value))?
                     }
                     _ => all(node.items().iter().map(|node| self.value(node, item, key)))?,
                 };
+                // Results that are left out at the end are made, but have no names.
+                while matches!(item, Kind::Out) && (1..len.unwrap_or(0)).contains(&items.len()) {
+                    self.outs.push(None);
+                    items.push(Value::Out(Out::NEW));
+                }
                 match len {
                     Some(len) if len != items.len() => Err(node.blame(diagnostic!(
                         BadValue,

@@ -4,8 +4,11 @@ mod codelets;
 mod compute_sets;
 mod control;
 mod fields;
+mod host;
 mod inputs;
 mod keys;
+mod remote;
+mod scratch;
 mod step_types;
 mod steps;
 mod tensors;
@@ -14,21 +17,23 @@ use std::path::Path;
 use std::time::Instant;
 
 use ipusim_diagnostic::{Diagnostics, diagnostic};
-use ipusim_graph::{ComputeSetId, FunctionId, Graph};
+use ipusim_graph::internal::*;
+use ipusim_graph::{ComputeSetId, FunctionId, Graph, Tiles};
 use ipusim_machine::Machine;
 use rustc_hash::FxHashMap;
 
 use codelets::Codelets;
 pub use codelets::{find_codelet, find_family};
+pub(crate) use scratch::{Callees, Scratch};
 pub use step_types::{Form, StepKey, StepType, step_types};
 
 use crate::errors::{MAX_ERRORS, Read, follow_on, join, unknown_among};
 use crate::language::{Names, Number, Params};
 use crate::tree::{Data, Entry, Node, Table};
-use crate::{GraphFile, LoadOptions, Loaded, TestCase};
+use crate::{Attached, Expected, GraphFile, LoadOptions, Loaded, TestCase};
 
 /// The tables of names. If one of them is misspelt, nothing that uses its names can be checked.
-const SECTIONS: [&str; 4] = ["params", "tensors", "compute_sets", "programs"];
+const SECTIONS: [&str; 5] = ["params", "tensors", "remote_buffers", "compute_sets", "programs"];
 const OTHER_KEYS: [&str; 6] = ["version", "outputs", "machine", "replicas", "program", "tests"];
 
 /// A compute set or a program. It is built when it is first used, so that it may name the tensors
@@ -42,14 +47,17 @@ enum Lazy<'a, Id> {
 }
 
 struct Builder<'a> {
-    graph: Graph,
-    names: Names,
+    graph: &'a mut Graph,
+    names: &'a mut Names,
     errors: Diagnostics,
     folder: &'a Path,
+    attached: &'a Attached,
     step_types: &'a [StepType],
-    codelets: Codelets<'a>,
+    codelets: &'a mut Codelets,
     compute_sets: FxHashMap<&'a str, Lazy<'a, ComputeSetId>>,
-    programs: FxHashMap<&'a str, Lazy<'a, FunctionId>>,
+    programs: FxHashMap<&'a str, Lazy<'a, &'a Node>>,
+    /// Each program, in each scope that it has been called in.
+    functions: FxHashMap<(&'a str, Option<Tiles>), FunctionId>,
     /// The tensors with `init = { file }`, which is read last, and only if no input replaces it.
     init_files: Vec<(&'a str, &'a Node)>,
     /// The bodies and calls round the step being read.
@@ -97,17 +105,18 @@ fn build_graph(
     options: &LoadOptions,
     test: Option<TestCase>,
 ) -> Read<Loaded> {
-    let [params, tensors, compute_sets, programs] = SECTIONS.map(|key| match root.get(key) {
-        Some(node) => node.entries(&format!("`{key}`")),
-        None if root.is_misspelt(key) => follow_on(),
-        None => Ok(&[][..]),
-    });
+    let [params, tensors, remote_buffers, compute_sets, programs] =
+        SECTIONS.map(|key| match root.get(key) {
+            Some(node) => node.entries(&format!("`{key}`")),
+            None if root.is_misspelt(key) => follow_on(),
+            None => Ok(&[][..]),
+        });
     let machine = file.machine(options, test);
-    let (machine, params, tensors, compute_sets, programs) =
-        join!(machine, params, tensors, compute_sets, programs)?;
+    let (machine, params, tensors, remote_buffers, compute_sets, programs) =
+        join!(machine, params, tensors, remote_buffers, compute_sets, programs)?;
 
     let (mut names, mut errors) = (Names::default(), Diagnostics::default());
-    let mut params = Params::declare(params, &machine, &mut names, &mut errors);
+    let mut params = Params::declare(params, file.folder(), &machine, &mut names, &mut errors);
     let as_node = |text: &str| Node { data: Data::Text(text.into()), span: None };
     let given: Vec<_> =
         options.params.iter().map(|(name, text)| (&**name, as_node(text))).collect();
@@ -122,41 +131,50 @@ fn build_graph(
         }
         None => Ok(Graph::new(machine)),
     };
-    let graph =
+    let mut graph =
         graph.map_err(|found| errors.iter().cloned().chain(found).collect::<Diagnostics>())?;
+    graph.set_fit(options.fit.clone());
     let params = params.define_all(graph.num_tiles(), &mut names, &mut errors);
 
     let mut builder = Builder {
-        graph,
-        names,
+        graph: &mut graph,
+        names: &mut names,
         errors,
         folder: file.folder(),
+        attached: &options.attached,
         step_types: &step_types(),
-        codelets: Codelets::new(&options.codelets),
+        codelets: &mut Codelets::new(&options.codelets),
         compute_sets: unused(compute_sets),
         programs: unused(programs),
+        functions: FxHashMap::default(),
         init_files: Vec::new(),
         depth: 0,
         is_cut_off: false,
     };
+    builder.each(remote_buffers, Builder::declare_remote);
     builder.declare_tensors(tensors);
+    let lists = programs.iter().map(|entry| &entry.value).chain(root.get("program"));
+    lists.for_each(|steps| builder.foretell(steps));
     match root.get("program") {
         Some(program) => builder.add_steps(program),
         None if root.is_misspelt("program") => return Err(builder.errors),
         None => {}
     }
     builder.each(root.get("outputs").map_or(&[][..], Node::items), Builder::add_output);
+    builder.open_to_host(options);
     builder.check_unused(programs, compute_sets);
     builder.graph.set_origin(None);
 
     let reading = Instant::now();
-    builder.load_values(options);
-    let Builder { graph, mut errors, .. } = builder;
+    builder.load_values(options, test.and_then(|test| test.inputs));
+    let mut errors = builder.errors;
     if errors.has_errors() {
         errors.extend(graph.warnings().clone());
         return Err(errors);
     }
-    Ok(Loaded { graph, params, read_seconds: reading.elapsed().as_secs_f64() })
+    let expected = test.map(|test| Expected::read(test, &graph, &names.scope(), file.folder()));
+    let expected = expected.transpose()?.unwrap_or_default();
+    Ok(Loaded { graph, params, read_seconds: reading.elapsed().as_secs_f64(), expected })
 }
 
 fn replicated(machine: Machine, node: &Node, names: &Names) -> Read<Graph> {
@@ -193,8 +211,18 @@ impl<'a> Builder<'a> {
     }
 
     fn add_output(&mut self, node: &Node) -> Read<()> {
-        let tensor = self.names.scope().read_view(node)?;
-        let name = node.text("a name")?.trim();
+        let (name, view) = match node.data {
+            Data::Table(_) => node.table("an output", &["name", "view"], |table| {
+                let (name, view) = (table.need("name"), table.need("view"));
+                join!(name, view)
+            })?,
+            _ => (node, node),
+        };
+        let tensor = self.names.scope().read_view(view)?;
+        let name = name.text("a name")?.trim();
+        if name.is_empty() {
+            return Err(node.blame(diagnostic!(BadValue, "an output's name cannot be empty")));
+        }
         let stream = name.strip_prefix("stream_");
         if self.graph.streams().iter().any(|own| !own.incoming && Some(&*own.name) == stream) {
             let error = diagnostic!(BadValue, "an outgoing stream is saved as `{name}` too");
@@ -213,7 +241,10 @@ impl<'a> Builder<'a> {
                 return self.errors.push(error);
             }
         }
-        self.each(programs, |this, entry| this.program(&entry.key, &entry.value).map(drop));
+        self.each(programs, |this, entry| match this.programs[&*entry.key] {
+            Lazy::Unused(_) => this.program(&entry.key, &entry.value).map(drop),
+            _ => Ok(()),
+        });
         self.each(compute_sets, |this, entry| {
             this.bounded(&entry.value, |this| this.compute_set(&entry.key, &entry.value).map(drop))
         });

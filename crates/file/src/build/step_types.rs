@@ -36,7 +36,7 @@ pub struct StepType {
     pub name: &'static str,
     /// What it does.
     pub doc: &'static str,
-    /// Its keys, besides `op` and `name`.
+    /// Its keys, besides `op`, `name` and `scope`.
     pub keys: Vec<StepKey>,
     pub(super) action: Action,
 }
@@ -46,13 +46,16 @@ pub(super) enum Action {
     Op(OpEntry),
     Call,
     Copy,
+    CycleStamp,
     Execute,
     If,
     Print,
     Repeat,
+    SetRounding,
     StreamIn,
     StreamOut,
     Switch,
+    Sync,
     While,
     WriteUndef,
 }
@@ -74,7 +77,7 @@ pub fn step_types() -> Vec<StepType> {
 }
 
 #[rustfmt::skip]
-fn control_steps() -> [StepType; 11] {
+fn control_steps() -> [StepType; 14] {
     use Form::{Cases, Steps};
     let [view, out, text, count, int, switch] =
         [Kind::Tensor, Kind::Out, Kind::Text, Kind::Count, Kind::Int, Kind::Bool].map(Form::Param);
@@ -89,6 +92,9 @@ fn control_steps() -> [StepType; 11] {
         step("copy", Action::Copy, "Copies elements in row-major order.", &[
             need("in", view, "The elements to read."),
             need("out", out, "As many elements of the same type. A new one has the shape of `in`."),
+        ]),
+        step("cycle_stamp", Action::CycleStamp, "Reads the cycles so far, at no cost.", &[
+            may("out", view, "Two u32, the low word first. Without them it is shown on standard error."),
         ]),
         step("execute", Action::Execute, "Runs a compute set, with the moves that its fields need.", &[
             need("compute_set", text, "The name of a list of vertices under `compute_sets`."),
@@ -106,6 +112,10 @@ fn control_steps() -> [StepType; 11] {
             need("times", count, "How often."),
             need("body", Steps, "What runs."),
         ]),
+        step("set_rounding", Action::SetRounding, "Changes how later steps round to f16.", &[
+            may("stochastic", switch, "In place of the machine's `stochastic_rounding`."),
+            may("nan_on_overflow", switch, "Whether a result past the range is NaN, or saturates."),
+        ]),
         step("stream_in", Action::StreamIn, "Copies from the host. The data is the `--input` of the stream's name.", &[
             need("out", view, "The elements to write."),
             stream,
@@ -121,6 +131,7 @@ fn control_steps() -> [StepType; 11] {
             may("default", Steps, "What runs for any other value."),
             may("expect", int, "The value of `on` that an estimate follows."),
         ]),
+        step("sync", Action::Sync, "Makes every tile of the scope's chips, or of all, wait for the slowest.", &[]),
         step("while", Action::While, "Runs steps until a scalar is zero.", &[
             need("cond", view, "A scalar, tested before each round."),
             need("body", Steps, "What runs."),

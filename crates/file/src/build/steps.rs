@@ -1,7 +1,8 @@
 //! Lists of steps: their labels, their ops, and the tensors that they create.
 
 use ipusim_diagnostic::{Result, diagnostic, nearest, unknown_name};
-use ipusim_graph::Graph;
+use ipusim_graph::internal::*;
+use ipusim_graph::{Graph, Scope, Tiles};
 use ipusim_ops::OpEntry;
 use rustc_hash::FxHashSet;
 
@@ -9,7 +10,8 @@ use super::keys::KeyReader;
 use super::step_types::Action;
 use super::{Builder, StepType};
 use crate::errors::{Read, follow_on, join};
-use crate::tree::{Data, Node, Table};
+use crate::language::Number;
+use crate::tree::{Data, Entry, Node, Table};
 
 /// The keys that label a step with no `name` and no `out`.
 const SUBJECT_KEYS: [&str; 5] = ["compute_set", "program", "cond", "on", "in"];
@@ -26,10 +28,32 @@ impl<'a> Builder<'a> {
         });
     }
 
-    fn add_step(&mut self, node: &'a Node) -> Read<()> {
+    /// Tells the graph which declared tensors the steps under `node` start their `in` and `out`
+    /// with. Mistakes are left for when each step is added.
+    pub(super) fn foretell(&mut self, node: &Node) {
+        match &node.data {
+            Data::List(items) => items.iter().for_each(|item| self.foretell(item)),
+            Data::Table(entries) => entries.iter().for_each(|entry| self.foretell(&entry.value)),
+            _ => return,
+        }
+        let op = node.get("op").and_then(Node::as_text).map(str::trim);
+        let is_it = |known: &&StepType| op.is_some_and(|op| known.name.eq_ignore_ascii_case(op));
+        let Some(step_type) = self.step_types.iter().find(is_it) else { return };
+        for key in ["in", "out"] {
+            let name = node.get(key).and_then(|value| value.items().first()?.as_text());
+            let tensor = name.and_then(|name| self.names.tensors.get(name.trim())?.as_ref());
+            if let Some(id) = tensor.and_then(|tensor| tensor.view().whole_tensor()) {
+                self.graph.foretell(id, step_type.name, key);
+            }
+        }
+    }
+
+    pub(super) fn add_step(&mut self, node: &'a Node) -> Read<()> {
         let step_type = self.step_type(node)?;
-        let keys: Vec<&str> =
-            ["op", "name"].into_iter().chain(step_type.keys.iter().map(|key| key.name)).collect();
+        let keys: Vec<&str> = ["op", "name", "scope"]
+            .into_iter()
+            .chain(step_type.keys.iter().map(|key| key.name))
+            .collect();
         node.table(&format!("`{}`", step_type.name), &keys, |table| {
             let name = table.maybe("name", |node| node.text("a name"));
             let label = match name {
@@ -37,12 +61,38 @@ impl<'a> Builder<'a> {
                 _ => default_label(step_type.name, node),
             };
             let step = Step { table, label };
+            let own = table.maybe("scope", |node| self.read_scope(node));
+            let outer = self.graph.asked_tiles();
+            self.graph.ask_for(own.clone().ok().flatten().or(outer));
             let added = match step_type.action {
                 Action::Op(op) => self.add_op(&step, op),
                 control => self.add_control(&step, control),
             };
-            join!(name, added).map(drop)
+            self.graph.ask_for(outer);
+            join!(name, own, added).map(drop)
         })
+    }
+
+    fn read_scope(&self, node: &Node) -> Read<Tiles> {
+        node.table("a scope", &["ipu", "ipus", "tiles"], |_| Ok(()))?;
+        let [Entry { key, value, .. }] = node.entries("a scope")? else {
+            let error = diagnostic!(BadValue, "a scope takes one of `ipu`, `ipus` and `tiles`");
+            return Err(node.blame(error.with_help("as in `{ ipu = 1 }` or `{ ipus = [0, 4] }`")));
+        };
+        let number = |number: Number| Ok(u32::try_from(number.count()?).unwrap_or(u32::MAX));
+        let range = || match self.names.scope().read_list(value, number)?[..] {
+            [start, end] => Ok(start..end),
+            _ => Err(value.blame(diagnostic!(
+                BadValue,
+                "`{key}` takes two numbers: the first, and the one after the last"
+            ))),
+        };
+        let scope = match &**key {
+            "ipu" => Scope::Ipu(self.names.scope().read(value, number)?),
+            "ipus" => Scope::Ipus(range()?),
+            _ => Scope::Tiles(range()?),
+        };
+        value.check(self.graph.tiles_of(scope))
     }
 
     fn step_type(&self, node: &Node) -> Read<&'a StepType> {
@@ -95,7 +145,7 @@ impl<'a> Builder<'a> {
         match &node.data {
             Data::List(items) => items.iter().for_each(|item| self.abandon(item)),
             Data::Table(entries) => {
-                for entry in entries {
+                for entry in entries.iter() {
                     if nearest(&entry.key, ["out"]).is_some() {
                         for name in entry.value.items().iter().filter_map(Node::as_text) {
                             if self.names.scope().is_new_name(name) {

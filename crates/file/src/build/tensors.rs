@@ -1,6 +1,7 @@
 //! `[tensors]`: types, shapes, mappings and initial values.
 
-use ipusim_diagnostic::{Result, diagnostic, nearest, unknown_name};
+use ipusim_diagnostic::{Knob, Result, diagnostic, nearest, unknown_name};
+use ipusim_graph::internal::*;
 use ipusim_graph::{Array, Graph, Init, Map, Tensor};
 use ipusim_region::TileId;
 use ipusim_vertex::{DType, Elements};
@@ -9,11 +10,11 @@ use super::Builder;
 use super::keys::read_type;
 use crate::Overflow;
 use crate::errors::{Read, all, join};
-use crate::language::{Each, Number, Scope};
+use crate::language::{Each, Number, Quantity, Scope, list_file, read_list_file};
 use crate::tree::{Data, Entry, Node};
 
 const MAX_MAP_ENTRIES: usize = 4_000_000;
-const MAP_KEYS: [&str; 5] = ["linear", "tile", "like", "broadcast_of", "dim"];
+const MAP_KEYS: [&str; 6] = ["linear", "tile", "file", "like", "broadcast_of", "dim"];
 const MAP_ENTRY_KEYS: [&str; 4] = ["view", "tile", "each", "where"];
 const INIT_GUESSES: [&str; 6] = ["iota", "zeros", "ones", "random", "normal", "uniform"];
 const INIT_FORMS: [&str; 4] = ["values", "uniform", "normal", "file"];
@@ -33,13 +34,18 @@ impl<'a> Builder<'a> {
                 diagnostic!(BadValue, "a name cannot be empty, nor start or end with a space");
             return Err(entry.blame_key(error));
         }
-        node.table("a tensor", &["type", "shape", "map", "init", "constant"], |table| {
+        if self.graph.remote_place(name).is_some() {
+            return Err(entry.blame_key(super::remote::shared_name(name)));
+        }
+        node.table("a tensor", &["type", "shape", "map", "init", "constant", "scale"], |table| {
             let dtype = table.need("type").and_then(read_type);
             let scope = self.names.scope();
             let shape = table.need("shape").and_then(|node| scope.read_list(node, Number::count));
-            let (dtype, shape) = join!(dtype, shape)?;
+            let scale = node.get("scale").map_or(Ok(0), |node| scope.read(node, Number::int));
+            let (dtype, shape, scale) = join!(dtype, shape, scale)?;
             self.graph.set_origin(node.span.clone());
-            let tensor = table.need("shape")?.check(self.graph.tensor(name, dtype, &shape))?;
+            table.need("shape")?.check(ipusim_region::checked_len(&shape))?;
+            let tensor = node.check(self.graph.scaled_tensor(name, dtype, scale, &shape))?;
             self.names.tensors.insert(name.to_owned(), Some(tensor));
             Ok(())
         })
@@ -51,7 +57,14 @@ impl<'a> Builder<'a> {
         };
         let node = &entry.value;
         let map = node.get("map").map_or(Ok(()), |node| {
-            let map = read_map(node, &tensor, &self.graph, &mut self.names.scope())?;
+            let map = match node.get("file").and_then(|_| list_file(node, self.folder)) {
+                Some(path) => {
+                    let tiles =
+                        self.attached.open(&path?).and_then(|x| read_list_file(x, &entry.key));
+                    node.check(tiles.and_then(|tiles| on_tiles(&tiles, &tensor, self.graph)))?
+                }
+                None => read_map(node, &tensor, self.graph, &mut self.names.scope())?,
+            };
             node.check(self.graph.map(&tensor, map))
         });
         let init = node.get("init").map_or(Ok(()), |node| self.init(&entry.key, &tensor, node));
@@ -64,7 +77,7 @@ impl<'a> Builder<'a> {
         join!(map, init, constant).map(drop)
     }
 
-    fn init(&mut self, name: &'a str, tensor: &Tensor, node: &'a Node) -> Read<()> {
+    pub(super) fn init(&mut self, name: &'a str, tensor: &Tensor, node: &'a Node) -> Read<()> {
         if let Data::Table(entries) = &node.data
             && let [Entry { key, value, .. }] = &entries[..]
             && &**key == "file"
@@ -73,7 +86,7 @@ impl<'a> Builder<'a> {
             return value.text("a path").map(drop);
         }
         let init = self.read_init(tensor, node)?;
-        node.check(self.graph.init(tensor, init))
+        node.check(self.set_init(name, tensor, init))
     }
 
     /// Any form of `init` but a file.
@@ -97,20 +110,18 @@ impl<'a> Builder<'a> {
                     _ => Err(value.blame(diagnostic!(BadValue, "`{key}` takes two numbers"))),
                 };
                 match &**key {
-                    "values" => {
-                        read_values(value, tensor, &mut self.graph, &scope).map(Init::Values)
-                    }
+                    "values" => read_values(value, tensor, self.graph, &scope).map(Init::Values),
                     "uniform" => pair().map(|(low, high)| Init::Uniform(low, high)),
                     "normal" => pair().map(|(mean, deviation)| Init::Normal(mean, deviation)),
-                    _ => {
-                        Err(node
-                            .blame(diagnostic!(BadValue, "a stream's file is given by `--input`")))
-                    }
+                    _ => Err(node.blame(
+                        diagnostic!(BadValue, "a stream's file is given by {}", Knob::Inputs)
+                            .naming(Knob::Inputs),
+                    )),
                 }
             }
             _ => {
                 let value = scope.read(node, Ok)?.float();
-                warn_of(Overflow::find(&[value], &[], tensor.dtype()), node, &mut self.graph);
+                warn_of(Overflow::find(&[value], &[], tensor.dtype().on_host()), node, self.graph);
                 Ok(Init::Fill(value))
             }
         }
@@ -129,10 +140,14 @@ fn warn_of(overflow: Option<Overflow>, node: &Node, graph: &mut Graph) {
     }
 }
 
-fn read_values(node: &Node, tensor: &Tensor, graph: &mut Graph, scope: &Scope) -> Read<Array> {
-    let mut values = Vec::new();
-    let mut shape = flatten(node, tensor.dtype(), scope, &mut values)?;
-    warn_of(Overflow::find(&values, &shape, tensor.dtype()), node, graph);
+pub(super) fn read_values(
+    node: &Node,
+    tensor: &Tensor,
+    graph: &mut Graph,
+    scope: &Scope,
+) -> Read<Array> {
+    let (mut shape, values) = scope.read_nested(node, &|x| element(tensor.dtype(), x))?;
+    warn_of(Overflow::find(&values, &shape, tensor.dtype().on_host()), node, graph);
     let len = values.len() as u64;
     let per_replica = graph.replica_dim().map(|x| [&[x.into()], tensor.shape()].concat());
     if shape.len() == 1 || len == 0 {
@@ -141,30 +156,13 @@ fn read_values(node: &Node, tensor: &Tensor, graph: &mut Graph, scope: &Scope) -
             _ => tensor.shape().to_vec(),
         };
     }
-    node.check(Array::from_elements(&shape, Elements::from_f64(tensor.dtype(), values.into_iter())))
+    node.check(Array::from_elements(
+        &shape,
+        Elements::from_f64(tensor.dtype().on_host(), values.into_iter()),
+    ))
 }
 
-/// Appends the numbers of nested lists, and gives their shape.
-fn flatten(node: &Node, dtype: DType, scope: &Scope, values: &mut Vec<f64>) -> Read<Vec<u64>> {
-    let rows = node.items();
-    if !rows.iter().any(|row| !std::ptr::eq(row, node) && matches!(row.data, Data::List(_))) {
-        let row = scope.read_list(node, |number| element(dtype, number))?;
-        values.extend(&row);
-        return Ok(vec![row.len() as u64]);
-    }
-    let first = flatten(&rows[0], dtype, scope, values)?;
-    for row in &rows[1..] {
-        let shape = flatten(row, dtype, scope, values)?;
-        if shape != first {
-            let error =
-                diagnostic!(BadShape, "this row has the shape {shape:?}, the first {first:?}");
-            return Err(row.blame(error));
-        }
-    }
-    Ok([&[rows.len() as u64], &first[..]].concat())
-}
-
-fn read_map<'a>(
+pub(super) fn read_map<'a>(
     node: &'a Node,
     tensor: &Tensor,
     graph: &Graph,
@@ -185,13 +183,14 @@ fn read_map<'a>(
                 ([Entry { key, value, .. }], None, None) => match &**key {
                     "like" => scope.read_view(value).map(Map::Like),
                     "tile" => {
-                        value.check(graph.tile(scope.read(value, Number::int)?)).map(Map::Tile)
+                        let tiles = scope.evaluate(&scope.formula(value)?)?;
+                        value.check(on_tiles(&tiles, tensor, graph))
                     }
                     _ => read_linear(value, scope),
                 },
                 _ => Err(node.blame(diagnostic!(
                     BadValue,
-                    "a mapping takes one of `linear`, `tile`, `like`, or `broadcast_of` with `dim`"
+                    "a mapping takes one of `linear`, `tile`, `file`, `like`, or `broadcast_of` with `dim`"
                 ))),
             }
         }
@@ -202,6 +201,23 @@ fn read_map<'a>(
         }
         _ => Err(node.expected("\"linear\", a table such as `{ tile = 0 }`, or a list of entries")),
     }
+}
+
+/// One tile for all of `tensor`, or one for each of its elements or of its leading entries.
+fn on_tiles(tiles: &Quantity, tensor: &Tensor, graph: &Graph) -> Result<Map> {
+    if let Quantity::Number(tile) = tiles {
+        return graph.tile(tile.int()?).map(Map::Tile);
+    }
+    let shape = tiles.shape();
+    if !tensor.shape().starts_with(shape) && shape != [tensor.len()] {
+        let error = diagnostic!(BadShape, "tiles of shape {shape:?} do not fit {tensor}");
+        return Err(error.with_help("give a tile for each element, or for each row"));
+    }
+    let tiles = tiles.items().iter().enumerate().map(|(place, tile)| {
+        let tile = tile.int().and_then(|tile| graph.tile(tile));
+        tile.map_err(|error| error.with_note(format!("it is item {place} of its list")))
+    });
+    tiles.collect::<Result<_>>().map(Map::Tiles)
 }
 
 fn read_linear(node: &Node, scope: &Scope) -> Read<Map> {

@@ -2,6 +2,7 @@
 
 use ipusim_diagnostic::{Result, diagnostic, unknown_name};
 
+use super::list::{List, check_size};
 use super::number::{Number, Operator, Quantity};
 use super::params::NUM_TILES;
 use super::syntax::{Ast, Subscript, Suffix, parse};
@@ -66,6 +67,10 @@ impl Scope<'_> {
             return all(items.iter().map(|item| item.check(convert(self.read(item, Ok)?))));
         }
         let list = self.evaluate(&self.formula(node)?)?;
+        if let shape @ [_, _, ..] = list.shape() {
+            let error = diagnostic!(BadShape, "expected a flat list, not one of shape {shape:?}");
+            return Err(node.blame(error));
+        }
         node.check(list.items().iter().copied().map(convert).collect())
     }
 
@@ -153,36 +158,74 @@ impl Scope<'_> {
                 },
             },
             Ast::Not(inner) => Number::Bool(!self.number(inner)?.is_true()),
-            Ast::Negate(inner) => self.number(inner)?.negated()?,
+            Ast::Negate(inner) => {
+                let minus_one = Quantity::Number(Number::Int(-1));
+                return self.apply(&minus_one, Operator::Multiply, &self.quantity(inner)?);
+            }
             Ast::Chain(first, rest) => {
-                rest.iter().try_fold(self.number(first)?, |left, (operator, right)| {
-                    match (operator, left.is_true()) {
-                        (Operator::And, false) => Ok(Number::Bool(false)),
-                        (Operator::Or, true) => Ok(Number::Bool(true)),
-                        _ => left.apply(*operator, self.number(right)?),
-                    }
-                })?
+                return rest.iter().try_fold(
+                    self.quantity(first)?,
+                    |left, (operator, right)| match (operator, &left) {
+                        (Operator::And | Operator::Or, Quantity::Number(left))
+                            if left.is_true() == (*operator == Operator::Or) =>
+                        {
+                            Ok(Quantity::Number(Number::Bool(left.is_true())))
+                        }
+                        _ => self.apply(&left, *operator, &self.quantity(right)?),
+                    },
+                );
             }
             Ast::Call(name, arguments) => return self.call(name, arguments),
             Ast::List(items) => {
-                let items = items.iter().map(|item| self.number(item));
-                return items.collect::<Result<_>>().map(Quantity::List);
+                let rows = items.iter().map(|item| self.quantity(item));
+                let rows = rows.collect::<Result<Vec<_>>>()?;
+                let nested = rows.iter().filter(|row| !row.shape().is_empty());
+                self.names.make_list(nested.map(|row| row.items().len() as u64).sum())?;
+                return List::of_rows(&rows);
             }
-            Ast::Suffixed(list, suffixes) => self.item(&self.quantity(list)?, suffixes)?,
+            Ast::Suffixed(list, suffixes) => return self.part(&self.quantity(list)?, suffixes),
         }))
     }
 
-    fn item(&self, list: &Quantity, suffixes: &[Suffix]) -> Result<Number> {
-        let subscripts =
-            if let [Suffix::Index(subscripts)] = suffixes { &**subscripts } else { &[] };
-        let (Quantity::List(items), [Subscript::At(index)]) = (list, subscripts) else {
-            return Err(diagnostic!(BadValue, "only a list can be indexed here, by one number"));
+    /// On a list an operator works item by item.
+    fn apply(&self, left: &Quantity, operator: Operator, right: &Quantity) -> Result<Quantity> {
+        let shape = match (left, right) {
+            (Quantity::Number(left), Quantity::Number(right)) => {
+                return left.apply(operator, *right).map(Quantity::Number);
+            }
+            (Quantity::Number(_), list) | (list, Quantity::Number(_)) => list.shape(),
+            _ if left.shape() == right.shape() => left.shape(),
+            _ => {
+                let (left, right) = (left.shape(), right.shape());
+                return Err(diagnostic!(BadShape, "cannot pair lists of {left:?} and {right:?}"));
+            }
         };
-        let (index, len) = (self.number(index)?.counted().int()?, items.len() as i64);
-        if !(-len..len).contains(&index) {
-            return Err(diagnostic!(BadValue, "index {index} is outside a list of {len}"));
+        let len = self.names.make_list(shape.iter().product())?;
+        let pairs = left.items().iter().cycle().zip(right.items().iter().cycle()).take(len);
+        let items = pairs.map(|(left, &right)| left.apply(operator, right));
+        Ok(List::quantity(shape, items.collect::<Result<_>>()?))
+    }
+
+    fn part(&self, list: &Quantity, suffixes: &[Suffix]) -> Result<Quantity> {
+        let Quantity::List(list) = list else {
+            return Err(diagnostic!(BadValue, "only a list can be indexed here, not a number"));
+        };
+        // One item of a flat list is by far the commonest, and needs no view. An index with
+        // brackets in it is not tried, as each level of them would then be worked out twice.
+        if let ([Suffix::Index(subscripts)], &[len]) = (suffixes, list.shape())
+            && let [Subscript::At(index)] = &subscripts[..]
+            && !index.any(&mut |ast| matches!(ast, Ast::Suffixed(..)))
+            && let Quantity::Number(index) = self.quantity(index)?
+        {
+            let (index, len) = (index.counted().int()?, len as i64);
+            if !(-len..len).contains(&index) {
+                return Err(diagnostic!(BadValue, "index {index} is outside a list of {len}"));
+            }
+            return Ok(Quantity::Number(list.items()[index.rem_euclid(len) as usize]));
         }
-        Ok(items[index.rem_euclid(len) as usize])
+        let view = self.suffixed(list.view(), &"a list", suffixes)?;
+        self.names.make_list(check_size(view.shape())?)?;
+        Ok(list.pick(&view))
     }
 
     fn call(&self, name: &str, arguments: &[Ast]) -> Result<Quantity> {
@@ -193,7 +236,7 @@ impl Scope<'_> {
             }
             "len" => Number::Int(match self.field_len(arguments) {
                 Some(len) => i64::try_from(len).unwrap_or(i64::MAX),
-                None => self.quantity(&arguments[0])?.items().len() as i64,
+                None => *self.quantity(&arguments[0])?.shape().first().unwrap_or(&1) as i64,
             }),
             "abs" => match self.number(&arguments[0])? {
                 negative if negative.float() < 0.0 => negative.negated()?,
@@ -256,6 +299,10 @@ mod tests {
             ("select(1 > 2, 1 / 0, 5) + (1 < 2)", "6"),
             ("min(3, 1_000, -2) * max([4, 9]) + abs(-1)", "-17"),
             ("[4, 5, 6][-1] + len([1, 2])", "8"),
+            ("[4, 5, 6][::-1] * 2 - [1, 2, 3]", "[11, 8, 5]"),
+            ("-[[1, 2], [3, 4]].transpose()[[1, 1, 0]]", "[[-2, -4], [-2, -4], [-1, -3]]"),
+            ("[4, 5, 6][[4, 5, 6] % 2 == 0]", "[4, 6]"),
+            ("len([[1, 2, 3], [4, 5, 6]]) + max([[1, 9], [3, 4]][:, 0])", "5"),
         ] {
             assert_eq!(value(text).as_deref(), Ok(expected), "{text}");
         }
@@ -272,6 +319,12 @@ mod tests {
             ("9223372036854775807 + 1", Code::BadValue),
             ("(-9223372036854775807 - 1) / -1", Code::BadValue),
             ("[1][1]", Code::BadValue),
+            ("[1, [2]]", Code::BadValue),
+            ("[1, 2] + [1, 2, 3]", Code::BadShape),
+            ("[1, 2][[true]]", Code::BadShape),
+            ("[1, 2][[true, 1]]", Code::BadValue),
+            ("[1, 2][[0.5]]", Code::BadValue),
+            ("[1].broadcast_to(64000001)", Code::Limit),
             ("select(1, 2)", Code::BadValue),
             ("select(1, 2, n)", Code::UnknownName),
             (&"(".repeat(100_000), Code::Limit),

@@ -1,24 +1,58 @@
 //! The expressions and views that a graph file writes in strings. They share one grammar.
 
+mod data;
 mod each;
 mod expression;
+mod list;
 mod number;
 mod params;
+mod subscripts;
 mod syntax;
 mod view;
 
 use std::cell::Cell;
 
+use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::Tensor;
 use ipusim_vertex::Field;
 use rustc_hash::FxHashMap;
 
+pub(crate) use data::{list_file, read_list_file};
 pub(crate) use each::Each;
 pub(crate) use number::{Number, Quantity};
 pub(crate) use params::Params;
 use syntax::Ast;
+pub(crate) use syntax::is_identifier;
 
 use crate::tree::Node;
+
+const MAX_LISTED: u64 = 4 * list::MAX_LEN;
+
+/// Visits all that may be a name in an expression or a view.
+pub(crate) fn each_name(text: &str, visit: &mut dyn FnMut(&str)) {
+    visit(text.trim());
+    if let Ok(ast) = syntax::parse(text) {
+        ast.any(&mut |part| {
+            if let Ast::Name(name) = part {
+                visit(name);
+            }
+            false
+        });
+    }
+}
+
+/// The view that `text` stands for, if `tensor` knows some name in it.
+pub fn view_among(
+    text: &str,
+    tensor: &dyn Fn(&str) -> Option<Tensor>,
+) -> Option<Result<Tensor, ipusim_diagnostic::Diagnostics>> {
+    let mut names = Names::default();
+    each_name(text, &mut |name| {
+        names.tensors.extend(tensor(name).map(|tensor| (name.to_owned(), Some(tensor))));
+    });
+    let node = Node { data: crate::tree::Data::Text(text.into()), span: None };
+    (!names.tensors.is_empty()).then(|| names.scope().read_view(&node))
+}
 
 /// What a file has named so far. `None` stands for a definition that failed, so that its uses
 /// fail in silence.
@@ -28,9 +62,26 @@ pub(crate) struct Names {
     pub tensors: FxHashMap<String, Option<Tensor>>,
     /// The rounds of every `each` so far.
     rounds: Cell<u64>,
+    /// The numbers of all the lists that were worked out from other lists.
+    listed: Cell<u64>,
 }
 
 impl Names {
+    /// Counts a list that is about to be worked out, so that a few words cannot ask for hours.
+    fn make_list(&self, len: u64) -> Result<usize> {
+        self.listed.set(self.listed.get() + len);
+        if self.listed.get() > MAX_LISTED {
+            let error = diagnostic!(
+                Limit,
+                "the file's expressions make lists of over {MAX_LISTED} numbers"
+            );
+            return Err(
+                error.with_help("work a list out once, as a parameter, and take slices of it")
+            );
+        }
+        Ok(len as usize)
+    }
+
     pub fn scope(&self) -> Scope<'_> {
         Scope { names: self, variables: Vec::new(), fields: &[], field_lens: &[], repeats: 1 }
     }
@@ -64,5 +115,5 @@ pub(crate) struct Formula<'a> {
 /// A view whose names are all known.
 pub(crate) struct ViewFormula<'a> {
     ast: Ast<'a>,
-    node: &'a Node,
+    pub node: &'a Node,
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use ipusim_diagnostic::{Diagnostic, Result, diagnostic};
 
+use super::list::List;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Number {
     Bool(bool),
@@ -15,7 +17,7 @@ pub(crate) enum Number {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Quantity {
     Number(Number),
-    List(Arc<[Number]>),
+    List(Arc<List>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +49,15 @@ impl Quantity {
     pub fn items(&self) -> &[Number] {
         match self {
             Self::Number(number) => std::slice::from_ref(number),
-            Self::List(items) => items,
+            Self::List(list) => list.items(),
+        }
+    }
+
+    /// A number has no dimensions.
+    pub fn shape(&self) -> &[u64] {
+        match self {
+            Self::Number(_) => &[],
+            Self::List(list) => list.shape(),
         }
     }
 }
@@ -151,10 +161,7 @@ impl fmt::Display for Quantity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Number(number) => number.fmt(f),
-            Self::List(items) => {
-                let items: Vec<String> = items.iter().map(Number::to_string).collect();
-                write!(f, "[{}]", items.join(", "))
-            }
+            Self::List(list) => list.fmt(f),
         }
     }
 }

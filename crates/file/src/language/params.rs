@@ -1,28 +1,36 @@
 //! `[params]`: values that may depend on each other in any order.
 
-use ipusim_diagnostic::{Diagnostics, diagnostic, unknown_name};
+use std::path::Path;
+
+use ipusim_diagnostic::{Diagnostics, Knob, diagnostic, unknown_name};
 use ipusim_machine::{Machine, Setting};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::expression::syntax_of;
 use super::syntax::{Ast, is_identifier};
-use super::{Names, Number, Quantity};
+use super::{Names, Number, Quantity, list_file, read_list_file};
+use crate::TensorFile;
 use crate::errors::{MAX_ERRORS, Read};
-use crate::tree::{Entry, Node};
+use crate::tree::{Data, Entry, Node};
 
 pub(super) const NUM_TILES: &str = "num_tiles";
+/// A longer list is recorded by its hash, unless the file spells it out.
+const MOST_SHOWN: usize = 32;
 
 /// The definitions of a file's parameters.
 pub(crate) struct Params<'a> {
     /// In the order of the file.
     declared: Vec<&'a str>,
     definitions: FxHashMap<&'a str, &'a Node>,
+    /// What the paths of data files are relative to.
+    folder: &'a Path,
 }
 
 impl<'a> Params<'a> {
     /// Takes note of `entries`, and defines the keys of `machine`.
     pub fn declare(
         entries: &'a [Entry],
+        folder: &'a Path,
         machine: &Machine,
         names: &mut Names,
         errors: &mut Diagnostics,
@@ -36,7 +44,7 @@ impl<'a> Params<'a> {
             };
             names.params.insert(key.name.to_owned(), Some(Quantity::Number(number)));
         }
-        let mut params = Self { declared: Vec::new(), definitions: FxHashMap::default() };
+        let mut params = Self { declared: Vec::new(), definitions: FxHashMap::default(), folder };
         for entry in entries {
             let name = &*entry.key;
             if name == NUM_TILES || machine.get(name).is_some() {
@@ -44,7 +52,11 @@ impl<'a> Params<'a> {
                     BadValue,
                     "`{name}` is predefined, so no parameter may take its name"
                 );
-                errors.extend(entry.blame_key(error.with_help("change the machine with `--set`")));
+                errors.extend(entry.blame_key(
+                    error.advising([Knob::Settings], |[set]| {
+                        format!("change the machine with {set}")
+                    }),
+                ));
             } else if !is_identifier(name) {
                 let error = diagnostic!(BadValue, "`{name}` cannot name a parameter");
                 let help = "use letters, digits and `_`, and start with no digit";
@@ -62,7 +74,9 @@ impl<'a> Params<'a> {
         let Some(definition) = self.definitions.get_mut(name) else {
             let mut error = unknown_name("parameter", name, self.declared.iter().copied());
             if Machine::KEYS.iter().any(|key| key.name == name) {
-                error.help = Some(format!("it is a machine key: use `--set {name}=...`"));
+                let setting = Knob::Setting(name.to_owned(), "...".to_owned());
+                error =
+                    error.advising([setting], |[set]| format!("it is a machine key: use {set}"));
             }
             return Err(value.blame(error));
         };
@@ -85,14 +99,25 @@ impl<'a> Params<'a> {
         let num_tiles = Quantity::Number(Number::Int(num_tiles.into()));
         names.params.insert(NUM_TILES.to_owned(), Some(num_tiles));
         self.define(self.declared.iter().rev().copied().collect(), names, errors);
-        let shown =
-            |&name: &&str| Some((name.to_owned(), names.params[name].as_ref()?.to_string()));
+        let shown = |&name: &&str| {
+            let is_spelt_out = matches!(self.definitions[name].data, Data::List(_));
+            let text = match names.params[name].as_ref()? {
+                Quantity::List(list) if list.shape().len() > 1 => list.summary(),
+                Quantity::List(list) if list.items().len() > MOST_SHOWN && !is_spelt_out => {
+                    list.summary()
+                }
+                value => value.to_string(),
+            };
+            Some((name.to_owned(), text))
+        };
         self.declared.iter().filter_map(shown).collect()
     }
 
     fn used_by(&self, node: &'a Node) -> Vec<&'a str> {
         let mut used = Vec::new();
-        if let Ok(ast) = syntax_of(node) {
+        if list_file(node, self.folder).is_none()
+            && let Ok(ast) = syntax_of(node)
+        {
             ast.any(&mut |ast| {
                 if let Ast::Name(name) = *ast
                     && self.definitions.contains_key(name)
@@ -125,6 +150,10 @@ impl<'a> Params<'a> {
                     BadValue,
                     "the parameter `{name}` depends on itself{through}"
                 )))
+            } else if let Some(path) = list_file(node, self.folder) {
+                path.and_then(|path| {
+                    node.check(TensorFile::open(&path).and_then(|x| read_list_file(x, name)))
+                })
             } else if needed.is_empty() {
                 let scope = names.scope();
                 scope.formula(node).and_then(|formula| scope.evaluate(&formula))
@@ -135,7 +164,7 @@ impl<'a> Params<'a> {
             };
             let value = value.map_err(|mut found| {
                 for error in found.iter_mut().filter(|error| error.span.is_none()) {
-                    error.message = format!("`--param {name}`: {}", error.message);
+                    *error = error.clone().about(Knob::Param(name.to_owned(), None));
                 }
                 errors.extend(found);
             });

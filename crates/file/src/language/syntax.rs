@@ -104,7 +104,7 @@ pub(super) fn parse(text: &str) -> Result<Ast<'_>> {
     Ok(ast)
 }
 
-pub(super) fn is_identifier(text: &str) -> bool {
+pub(crate) fn is_identifier(text: &str) -> bool {
     !text.starts_with(|c: char| c.is_ascii_digit()) && !text.is_empty() && word(text) == text
 }
 

@@ -2,14 +2,16 @@
 
 use ipusim_diagnostic::{Result, diagnostic, unknown_name};
 use ipusim_graph::Tensor;
-use ipusim_region::Slice;
+use ipusim_graph::internal::*;
+use ipusim_vertex::DType;
 
-use super::syntax::{Ast, Subscript, Suffix, parse};
+use super::subscripts::METHODS;
+use super::syntax::{Ast, Suffix, parse};
 use super::{Scope, ViewFormula};
 use crate::errors::{Read, all, follow_on, join, unknown_among};
 use crate::tree::Node;
 
-const METHODS: [&str; 4] = ["broadcast_to", "flatten", "reshape", "transpose"];
+const FUNCTIONS: [&str; 2] = ["concat", "reinterpret"];
 
 impl<'a> ViewFormula<'a> {
     /// The tensor that it is part of, unless it joins several.
@@ -33,7 +35,7 @@ impl Scope<'_> {
         is_tensor(text.trim())
             || parse(text).is_ok_and(|ast| match ast.base() {
                 Ast::Name(name) => is_tensor(name) || !self.is_number(name),
-                Ast::Call(name, _) => *name == "concat",
+                Ast::Call(name, _) => FUNCTIONS.contains(name),
                 _ => false,
             })
     }
@@ -80,7 +82,16 @@ impl Scope<'_> {
                 all(parts.iter().map(|part| self.check_view(part, node)))?;
                 arguments.get(1).map_or(Ok(()), |dim| self.check_names(dim, node))
             }
-            Ast::Call(name, _) => Err(node.blame(unknown_name("view function", name, ["concat"]))),
+            Ast::Call("reinterpret", arguments) => match &arguments[..] {
+                [view, Ast::Name(dtype)] if DType::from_name(dtype).is_some() => {
+                    self.check_view(view, node)
+                }
+                _ => {
+                    let error = diagnostic!(BadValue, "`reinterpret` takes a view and a type");
+                    Err(node.blame(error.with_help("as in `reinterpret(x, u32)`")))
+                }
+            },
+            Ast::Call(name, _) => Err(node.blame(unknown_name("view function", name, FUNCTIONS))),
             _ => Err(node.expected("a tensor or a view of one")),
         }
     }
@@ -91,10 +102,13 @@ impl Scope<'_> {
                 Ok(tensor.clone())
             }
             Ast::Suffixed(base, suffixes) => {
-                suffixes.iter().try_fold(self.tensor(base)?, |tensor, suffix| match suffix {
-                    Suffix::Index(subscripts) => self.subscripted(tensor, subscripts),
-                    Suffix::Method(name, arguments) => method(&tensor, name, self.ints(arguments)?),
-                })
+                let tensor = self.tensor(base)?;
+                tensor.with(self.suffixed(tensor.view().clone(), &tensor.dtype(), suffixes))
+            }
+            Ast::Call("reinterpret", arguments)
+                if let [view, Ast::Name(dtype)] = &arguments[..] =>
+            {
+                self.tensor(view)?.reinterpret(DType::from_name(dtype).expect("it was checked"))
             }
             Ast::Call(_, arguments) if let Ast::List(parts) = &arguments[0] => {
                 let parts: Vec<_> = parts.iter().map(|x| self.tensor(x)).collect::<Result<_>>()?;
@@ -103,83 +117,6 @@ impl Scope<'_> {
                 Tensor::concat(&parts, dim)
             }
             _ => unreachable!("the view was checked"),
-        }
-    }
-
-    fn int(&self, ast: &Ast) -> Result<i64> {
-        self.number(ast)?.counted().int()
-    }
-
-    /// The arguments of a method, which may be given as a list.
-    fn ints(&self, arguments: &[Ast]) -> Result<Vec<i64>> {
-        let mut ints = Vec::new();
-        for argument in arguments {
-            for number in self.quantity(argument)?.items() {
-                ints.push(number.int()?);
-            }
-        }
-        Ok(ints)
-    }
-
-    fn subscripted(&self, mut tensor: Tensor, subscripts: &[Subscript]) -> Result<Tensor> {
-        let takes_dim = |x: &&Subscript| matches!(x, Subscript::At(_) | Subscript::Slice(_));
-        let given = subscripts.iter().filter(takes_dim).count();
-        let Some(spare) = tensor.rank().checked_sub(given) else {
-            return Err(diagnostic!(BadShape, "{given} indices are too many for {tensor}"));
-        };
-        let (mut dim, mut spare) = (0, Some(spare));
-        for subscript in subscripts {
-            match subscript {
-                Subscript::At(index) => tensor = tensor.index(dim, self.int(index)?)?,
-                Subscript::Slice(parts) => {
-                    let [start, stop, step] =
-                        parts.each_ref().map(|part| part.as_ref().map(|x| self.int(x)).transpose());
-                    tensor = tensor.slice(dim, Slice::new(start?, stop?, step?.unwrap_or(1)))?;
-                    dim += 1;
-                }
-                Subscript::Ellipsis => {
-                    let again = || diagnostic!(BadValue, "an index has more than one `...`");
-                    dim += spare.take().ok_or_else(again)?;
-                }
-                Subscript::NewAxis => {
-                    let mut shape = tensor.shape().to_vec();
-                    shape.insert(dim, 1);
-                    tensor = tensor.reshape(&shape)?;
-                    dim += 1;
-                }
-            }
-        }
-        Ok(tensor)
-    }
-}
-
-fn method(tensor: &Tensor, name: &str, mut arguments: Vec<i64>) -> Result<Tensor> {
-    let sizes = |arguments: &[i64]| -> Result<Vec<u64>> {
-        let negative = |size| diagnostic!(BadValue, "`{name}` cannot make a dimension of {size}");
-        arguments.iter().map(|&size| size.try_into().map_err(|_| negative(size))).collect()
-    };
-    match name {
-        "flatten" if arguments.is_empty() => tensor.flatten(),
-        "flatten" => Err(diagnostic!(BadValue, "`flatten` takes no arguments")),
-        "broadcast_to" => tensor.broadcast_to(&sizes(&arguments)?),
-        "transpose" if arguments.is_empty() => {
-            tensor.transpose(&Vec::from_iter((0..tensor.rank()).rev()))
-        }
-        "transpose" => {
-            let order = arguments.iter().map(|&dim| tensor.dimension(dim));
-            tensor.transpose(&order.collect::<Result<Vec<_>>>()?)
-        }
-        _ => {
-            if let Some(open) = arguments.iter().position(|&size| size == -1) {
-                let others = sizes(&[&arguments[..open], &arguments[open + 1..]].concat())?;
-                let others = others.into_iter().fold(1, u64::saturating_mul);
-                if others == 0 || !tensor.len().is_multiple_of(others) {
-                    let shape = tensor.shape();
-                    return Err(diagnostic!(BadShape, "cannot reshape {shape:?} to {arguments:?}"));
-                }
-                arguments[open] = (tensor.len() / others) as i64;
-            }
-            tensor.reshape(&sizes(&arguments)?)
         }
     }
 }

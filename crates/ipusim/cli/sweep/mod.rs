@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use ipusim::{Machine, StepKind};
-use ipusim_diagnostic::{Diagnostic, diagnostic};
+use ipusim::{Machine, Report, StepKind, Workload};
+use ipusim_diagnostic::{Diagnostic, Diagnostics, diagnostic};
 use ipusim_file::write_whole;
 use ipusim_report::text::{counted, printable};
 use ipusim_report::{json, page};
@@ -18,22 +18,33 @@ use serde_json::{Value, json};
 pub use points::{Axis, Shard};
 
 use super::args::SweepArgs;
+use super::cases::{self, Helper};
 use super::console::{Console, Finished};
-use super::session::{Findings, Session};
-use super::source::Source;
+use super::session::{Findings, Mode, Session, model_options};
 use super::views::check_apart;
+use fingerprint::Fingerprint;
 use table::{Row, Table, cell, lines};
 
 const FIGURES: [&str; 8] =
     ["cycles", "seconds", "compute", "exchange", "sync", "host", "max_tile_bytes", "fits"];
 
 pub fn main(args: &SweepArgs, console: Console) -> Finished {
-    let session = Session::start(&args.settings, false)?.allowing_oom();
-    let source = Source::open(&args.graph)?;
+    let session = Session::start(&args.settings)?.with(|x| x.allow_oom(true)).quiet();
+    let source = session.open(&args.graph)?;
     check_apart(args.report.as_deref(), args.csv.as_deref(), &args.graph, &args.settings)?;
-    let points = points::points(&args.vary, args.shard, &source.parameters())?;
-    let (keys, graph) =
-        (args.vary.len(), fingerprint::fingerprint(args, &source, session.options())?);
+    let mut keys = source.parameters();
+    keys.extend(points::SPREADS.map(str::to_owned).into_iter().filter(|_| source.file().is_none()));
+    let points = points::points(&args.vary, args.shard, &keys)?;
+    let measure = |place: usize| {
+        figures(&match varied(&source, args, &points[place]) {
+            Ok(workload) => session.simulate(&workload, Mode::Measure),
+            Err(error) => Diagnostics::from(error).into(),
+        })
+    };
+    if cases::helper_threads().is_some() {
+        return cases::serve(measure);
+    }
+    let (keys, graph) = (args.vary.len(), Fingerprint::new(args, &source)?);
     let header = args.vary.iter().map(|axis| &*axis.key).chain(FIGURES).chain(["error", "graph"]);
     let header = Vec::from_iter(header.map(cell));
     let table = args.csv.as_deref().map(|path| Table { path, header: &header, graph: &graph });
@@ -46,12 +57,10 @@ pub fn main(args: &SweepArgs, console: Console) -> Finished {
         place_of(&row).into_iter().for_each(|place| rows[place] = Some(row.clone()));
     }
     let missing = Vec::from_iter((0..points.len()).filter(|&place| rows[place].is_none()));
-    let estimate = |place: usize| {
-        let found = varied(&session, &args.vary, &points[place]).figures(&source, None);
-        [cells(&points[place]), figures(&found), vec![graph.clone()]].concat()
-    };
-    in_parallel(&missing, points.len(), &estimate, |place, row| {
-        let row = rows[place].insert(row);
+    let has_codelets = !args.settings.own.codelets.is_empty();
+    in_parallel(&missing, points.len(), (&measure, has_codelets), |place, figures| {
+        let row =
+            rows[place].insert([cells(&points[place]), figures, vec![graph.cell.clone()]].concat());
         table.map_or(Ok(()), |table| table.append(row))
     })?;
     table.map(|table| table.sort(place_of)).transpose()?;
@@ -63,10 +72,11 @@ pub fn main(args: &SweepArgs, console: Console) -> Finished {
             page::sweep(&args.graph.display().to_string(), &header, keys, &rows).as_bytes(),
         )?;
     }
+    let foreign = rows.iter().filter(|row| row.last() != Some(&graph.cell)).count();
     let as_json = Vec::from_iter(
         rows.iter().filter(|_| console.json).map(|row| point_json(&header, row, keys)),
     );
-    let result = json!({"version": json::VERSION, "points": as_json, "estimated": missing.len(), "diagnostics": []});
+    let result = json!({"version": json::VERSION, "points": as_json, "estimated": missing.len(), "from_other_releases": foreign, "diagnostics": []});
     console.result(&result, || match &args.csv {
         None => lines([&header].into_iter().chain(&rows).map(Vec::as_slice)),
         Some(path) => {
@@ -76,38 +86,48 @@ pub fn main(args: &SweepArgs, console: Console) -> Finished {
             let (all, path) =
                 (counted(rows.len() as u64, "point"), printable(&path.display().to_string()));
             let (now, before) = (missing.len(), rows.len() - missing.len());
-            format!("{all} in {path}: {now} estimated now, {before} done before; {failed} failed{first}\n")
+            let mut text = format!("{all} in {path}: {now} estimated now, {before} done before; {failed} failed{first}\n");
+            text.extend((foreign > 0).then(|| format!("Another release made {foreign} of them, and this one's figures may differ: delete those rows to redo them.\n")));
+            text
         }
     })?;
     Ok(0)
 }
 
-fn varied(session: &Session, axes: &[Axis], point: &[&str]) -> Session {
-    session.quietly_with(|options| {
-        for (Axis { key, .. }, &value) in axes.iter().zip(point) {
-            match &**key {
-                points::MACHINE => options.machine = Some(value.to_owned()),
-                _ if Machine::KEYS.iter().any(|known| known.name == key) => {
-                    options.set.push((key.clone(), value.to_owned()))
-                }
-                _ => options.params.push((key.clone(), value.to_owned())),
+fn varied(source: &Workload, args: &SweepArgs, point: &[&str]) -> Result<Workload, Diagnostic> {
+    let (mut workload, mut options) = (source.clone(), model_options(&args.settings.onnx));
+    let parameters = source.parameters();
+    for (Axis { key, .. }, &value) in args.vary.iter().zip(point) {
+        workload = match &**key {
+            points::MACHINE => workload.machine(value),
+            _ if Machine::KEYS.iter().any(|known| known.name == key) => workload.set(key, value),
+            _ if parameters.contains(key) => workload.param(key, value),
+            spread => {
+                let count: u32 = value.parse().map_err(|_| {
+                    diagnostic!(BadValue, "`{key}` is a whole number, not `{value}`")
+                })?;
+                options = match spread {
+                    "stages" => options.stages(count),
+                    "replicas" => options.replicas(count),
+                    _ => options.micro_batches(u64::from(count)),
+                };
+                workload.onnx(options.clone())
             }
-        }
-    })
+        };
+    }
+    Ok(workload)
 }
 
 /// The cells of [`FIGURES`], and the first error.
 fn figures(found: &Findings) -> Row {
     let mut row = Row::new();
-    if let (Some(machine), Some(timing), Some(memory)) =
-        (&found.machine, &found.timing, &found.memory)
-    {
+    if let Some(Report { machine, timing, memory, .. }) = found.figures().as_deref() {
         row.extend([timing.total.to_string(), format!("{:e}", machine.seconds(timing.total))]);
         row.extend(StepKind::ALL.map(|kind| timing.cycles[kind].to_string()));
         row.extend([memory.max_tile_bytes.to_string(), memory.fits.to_string()]);
     }
     row.resize(FIGURES.len(), String::new());
-    let error = found.diagnostics.iter().find(|diagnostic| diagnostic.is_error());
+    let error = found.diagnostics().iter().find(|diagnostic| diagnostic.is_error());
     row.push(
         error
             .map(|error| cell(&format!("{}: {}", error.code.name(), error.message)))
@@ -130,11 +150,11 @@ fn point_json(header: &[String], row: &[String], keys: usize) -> Value {
 }
 
 /// Each point has threads of its own. In one pool, a point that waited for a part of itself would
-/// start on another, and end only after that one.
+/// start on another, and end only after that one. Points that `may_crash` go to helpers.
 fn in_parallel(
     places: &[usize],
     total: usize,
-    estimate: &(dyn Fn(usize) -> Row + Sync),
+    (measure, may_crash): (&(dyn Fn(usize) -> Row + Sync), bool),
     mut keep: impl FnMut(usize, Row) -> Result<(), Diagnostic>,
 ) -> Result<(), Diagnostic> {
     let threads = rayon::current_num_threads();
@@ -156,10 +176,16 @@ fn in_parallel(
     let kept = std::thread::scope(|scope| {
         for (pool, sender) in pools.iter().zip(std::iter::repeat_n(sender, at_once)) {
             scope.spawn(move || {
+                let mut helper = may_crash.then(|| Helper::new(pool.current_num_threads()));
+                let mut estimate = |place| match &mut helper {
+                    Some(helper) => {
+                        helper.ask(&place).unwrap_or_else(|errors| figures(&errors.into()))
+                    }
+                    None => pool.install(|| measure(place)),
+                };
                 while let Some(&place) = places.get(next.fetch_add(1, Ordering::Relaxed))
-                    && sender.send((place, pool.install(|| estimate(place)))).is_ok()
-                {
-                }
+                    && sender.send((place, estimate(place))).is_ok()
+                {}
             });
         }
         finished.into_iter().try_for_each(|(place, row)| keep(place, row).map(|()| bar.inc(1)))

@@ -5,12 +5,14 @@ use ipusim_diagnostic::{Result, diagnostic, unknown_name};
 
 const MOST_POINTS: usize = 1_000_000;
 pub const MACHINE: &str = "machine";
+/// What a model has to vary besides its dimensions.
+pub const SPREADS: [&str; 3] = ["stages", "micro_batches", "replicas"];
 
 /// One `--vary`.
 #[derive(Clone, Debug)]
 pub struct Axis {
     pub key: String,
-    values: Vec<String>,
+    pub values: Vec<String>,
 }
 
 /// Every `of`th point, from number `index`.

@@ -12,6 +12,8 @@ use ipusim_file::write_whole;
 use ipusim_report::text::printable;
 use same_file::Handle;
 
+use super::fingerprint::Fingerprint;
+
 const MOST_BYTES: u64 = 1 << 30;
 
 pub type Row = Vec<String>;
@@ -20,7 +22,7 @@ pub type Row = Vec<String>;
 pub struct Table<'a> {
     pub path: &'a Path,
     pub header: &'a [String],
-    pub graph: &'a str,
+    pub graph: &'a Fingerprint,
 }
 
 /// Text on one line, which a spreadsheet will not take for a formula.
@@ -111,13 +113,13 @@ impl Table<'_> {
         rows.retain(|row| row != self.header);
         let graph_of = |row: &'_ Row| {
             row.last()
-                .filter(|x| row.len() == self.header.len() && x.len() == self.graph.len())
+                .filter(|x| row.len() == self.header.len() && x.len() == self.graph.cell.len())
                 .cloned()
         };
         rows.pop_if(|row| graph_of(row).is_none());
         for (number, row) in (1..).zip(&rows) {
             match graph_of(row) {
-                Some(graph) if graph == self.graph => {}
+                Some(graph) if self.graph.matches(&graph) => {}
                 Some(_) => {
                     return Err(refusal(
                         "it was made from another graph, or with other flags".to_owned(),

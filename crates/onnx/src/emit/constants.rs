@@ -1,6 +1,6 @@
 //! The values that inputs, weights and folded constants start with.
 
-use ipusim_codelets::expression::Operator::{Clamp, Max, Min};
+use ipusim_codelets::expression::Operator::{Clamp, Max, Min, Mul};
 use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{Array, Init};
 use ipusim_vertex::{DType, Elements, F16Overflow, Rounding, f16};
@@ -32,9 +32,15 @@ fn fits_i32(Word(value): Word) -> Result<i32> {
 
 /// The values of `node` in its type on the device, and the first that was past f16's range.
 pub fn initial(node: Value, reader: Value, overflow: F16Overflow) -> Result<(Init, Option<f32>)> {
-    let full = node.ty.on_device(false)?;
+    let full = node.ty.on_device(false)?.on_host();
     let is_uniform = matches!(node.op, Op::Uniform(_));
-    let shape = if is_uniform { &[][..] } else { &node.shape };
+    let shape = match &node.op {
+        Op::Uniform(_) => Vec::new(),
+        // These are the values of the whole batch.
+        Op::Input(Some(source)) => source.shape()?,
+        _ => node.shape.clone(),
+    };
+    let shape = &shape[..];
     let mut array = match &node.op {
         Op::Input(Some(source)) | Op::Weight(source) if node.ty != Type::I64 => {
             source.array(full)?
@@ -43,10 +49,11 @@ pub fn initial(node: Value, reader: Value, overflow: F16Overflow) -> Result<(Ini
             from_words(&source.words(node.ty)?, node.ty, shape)?
         }
         Op::Uniform(word) => from_words(&[*word], node.ty, shape)?,
+        _ if let Some(scaled) = scaled_rows(node)? => scaled,
         _ => from_words(&node.evaluate()?, node.ty, shape)?,
     };
     let mut too_large = None;
-    if node.dtype()? != full {
+    if node.dtype()?.on_host() != full {
         let (floats, mut rounding) =
             (array.values().as_slice::<f32>(), Rounding::new(overflow, None));
         let mut elements = Elements::zeros(DType::F16, floats.len());
@@ -69,12 +76,34 @@ pub fn initial(node: Value, reader: Value, overflow: F16Overflow) -> Result<(Ini
     ))
 }
 
+/// The values of a weight of f32 with a factor for each row, if `node` is that. Folded batch norms make
+/// nearly all of a network's weights so, and `evaluate` is several times slower.
+fn scaled_rows(node: Value) -> Result<Option<Array>> {
+    let (Op::Map(Mul), &[weight, factors]) = (&node.op, &node.args[..]) else { return Ok(None) };
+    let Op::Weight(source) = &weight.op else { return Ok(None) };
+    let is_by_row = factors.rank() == node.rank() && node.shape.first() == Some(&factors.len());
+    if node.ty != Type::F32
+        || weight.shape != node.shape
+        || !is_by_row
+        || factors.shape[0] != factors.len()
+    {
+        return Ok(None);
+    }
+    let (plain, width) = (source.array(DType::F32)?, (node.len() / factors.len()) as usize);
+    let mut scaled = Elements::from_slice(plain.values().as_slice::<f32>());
+    let rows = scaled.as_vector_mut().into_slice::<f32>().chunks_mut(width);
+    for (row, factor) in rows.zip(factors.evaluate()?.iter()) {
+        row.iter_mut().for_each(|value| *value *= factor.float() as f32);
+    }
+    Array::from_elements(&node.shape, scaled).map(Some)
+}
+
 fn from_words(words: &[Word], ty: Type, shape: &[u64]) -> Result<Array> {
     if ty == Type::I64 {
         words.iter().try_for_each(|&word| fits_i32(word).map(drop))?;
     }
     let numbers = words.iter().map(|&word| ty.number(word));
-    Array::from_elements(shape, Elements::from_f64(ty.on_device(false)?, numbers))
+    Array::from_elements(shape, Elements::from_f64(ty.on_device(false)?.on_host(), numbers))
 }
 
 /// One element of `node`, as a number that its type on the device can take.

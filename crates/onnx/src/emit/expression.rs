@@ -1,4 +1,6 @@
 //! Writes a fused chain of element-wise nodes as an expression of the op `map`.
+//!
+//! It is text because that is what `map` takes from everyone, and what names its codelet in results.
 
 use std::fmt::Write;
 
@@ -8,7 +10,7 @@ use ipusim_vertex::DType;
 use rustc_hash::FxHashMap;
 
 use super::constants::on_device;
-use super::plan::Fate;
+use super::plan::Usage;
 use crate::net::{Op, Value};
 use crate::types::{Type, Word};
 
@@ -16,6 +18,8 @@ pub struct Fused<'n> {
     pub text: String,
     /// What `_1`, `_2` and so on stand for.
     pub operands: Vec<Value<'n>>,
+    /// Whether it is only its operand, cast between types that are one on the device.
+    pub is_idle: bool,
 }
 
 #[derive(Clone)]
@@ -36,15 +40,18 @@ impl Term {
 }
 
 /// `members` are in order, and the last is the result.
-pub fn fuse<'n>(members: &[Value<'n>], fates: &[Fate]) -> Result<Fused<'n>> {
-    let mut fused = Fused { text: String::new(), operands: Vec::new() };
+pub fn fuse<'n>(members: &[Value<'n>], usages: &[Usage]) -> Result<Fused<'n>> {
+    let is_idle =
+        members.iter().all(|&node| is_idle(node)) && members[0].args[0].literal()?.is_none();
+    let mut fused = Fused { text: String::new(), operands: Vec::new(), is_idle };
     let (mut terms, mut names) = (FxHashMap::<usize, Term>::default(), 0);
     for (place, &node) in members.iter().enumerate() {
         let (mut args, mut is_typed) = (Vec::new(), false);
         for (index, &arg) in node.args.iter().enumerate() {
             let literal = arg.literal()?;
-            let is_condition = index == 0 && matches!(node.op, Op::Map(Select));
-            is_typed |= literal.is_none() && !is_condition;
+            let has_own_type = index == 0
+                && matches!(node.op, Op::Map(operator) if operator.own_first().is_some());
+            is_typed |= literal.is_none() && !has_own_type;
             args.push(match literal {
                 // A number takes its type from a neighbour, if it has one.
                 Some(word) if !is_typed && index + 1 == node.args.len() => {
@@ -62,7 +69,7 @@ pub fn fuse<'n>(members: &[Value<'n>], fates: &[Fate]) -> Result<Fused<'n>> {
         let mut term = applied(node, &args)?;
         if place + 1 == members.len() {
             fused.text += &term.text;
-        } else if fates[node.id].reads > 1 {
+        } else if usages[node.id].reads > 1 {
             names += 1;
             write!(fused.text, "t{names} = {}; ", term.text).expect("a string takes any text");
             term = Term::tight(format!("t{names}"));
@@ -70,6 +77,11 @@ pub fn fuse<'n>(members: &[Value<'n>], fates: &[Fate]) -> Result<Fused<'n>> {
         terms.insert(node.id, term);
     }
     Ok(fused)
+}
+
+/// Whether it is a cast between two types that are one on the device.
+pub fn is_idle(node: Value) -> bool {
+    matches!(node.op, Op::Cast) && node.dtype() == node.args[0].dtype()
 }
 
 fn applied(node: Value, args: &[Term]) -> Result<Term> {
@@ -96,7 +108,7 @@ fn applied(node: Value, args: &[Term]) -> Result<Term> {
         Cast(_) => from.is_float() || from == DType::U32,
         _ => matches!(operator, Neg | Abs | Square | Add | Sub | Mul | Div | Pow),
     };
-    Ok(if may_wrap && node.ty == Type::I64 {
+    Ok(if may_wrap && node.ty == Type::I64 || operator == PowerOf {
         Term::tight(format!("checked({})", term.text))
     } else {
         term

@@ -1,15 +1,19 @@
 //! Decides which nodes get a tensor, which are fused into others, and when each is last read.
+//!
+//! Nodes are visited from the last to the first, so all of a node's readers are settled before it
+//! is. One that only a single element-wise step reads can join that step; any other needs a tensor.
+//! What a block reads from outside itself has a tensor, and is in use until the block ends.
 
 use ipusim_diagnostic::Result;
 
-use crate::net::{Op, Value};
+use crate::net::{Control, Op, Value};
 
 /// The most operators in one fused step, which keeps its expression within `map`'s nesting.
 const MOST_FUSED: usize = 48;
 
 /// What becomes of a node.
 #[derive(Clone, Default)]
-pub struct Fate<'n> {
+pub struct Usage<'n> {
     wanted: Wanted,
     /// The nodes that are fused into it, from the last to the first.
     pub fused: Vec<Value<'n>>,
@@ -28,61 +32,82 @@ enum Wanted {
     AsTensor,
 }
 
-impl Fate<'_> {
+impl Usage<'_> {
     pub fn has_tensor(&self) -> bool {
         self.wanted == Wanted::AsTensor
     }
 }
 
 pub fn is_element_wise(node: Value) -> bool {
-    matches!(node.op, Op::Map(_) | Op::Cast)
+    // `map` takes no 8-bit floats.
+    matches!(node.op, Op::Map(_) | Op::Cast) && !node.ty.is_f8() && !node.args[0].ty.is_f8()
 }
 
 /// Whether it becomes a constant of its own. A constant that is only rearranged stays a view, which
 /// copies nothing, and through which its reader can still lay it out.
 pub fn is_folded(node: Value) -> bool {
-    node.is_known && !matches!(node.op, Op::Reshape | Op::Transpose(_) | Op::Broadcast)
+    node.is_known && !node.op.is_view()
 }
 
-/// A fate for each of `nodes`.
+/// A usage for each of `nodes`, and those that have a tensor in the order in which they get it.
+/// What `is_given` has one already.
 pub fn plan<'n>(
     nodes: &[Value<'n>],
-    outputs: &[(String, Value<'n>)],
+    outputs: &[Value<'n>],
     fuses: bool,
-) -> Result<Vec<Fate<'n>>> {
-    let mut fates = vec![Fate::default(); nodes.len()];
-    for (_, output) in outputs {
-        fates[output.id] =
-            Fate { wanted: Wanted::AsTensor, last_read: usize::MAX, ..Fate::default() };
+    is_given: impl Fn(Value) -> bool,
+) -> Result<(Vec<Usage<'n>>, Vec<Value<'n>>)> {
+    let mut usages = vec![Usage::default(); nodes.len()];
+    for output in outputs {
+        usages[output.id] =
+            Usage { wanted: Wanted::AsTensor, last_read: usize::MAX, ..Usage::default() };
     }
+    // The first and the last id of each block round the node, from the outermost.
+    let mut blocks = Vec::<(usize, usize)>::new();
     for &node in nodes.iter().rev() {
+        blocks.pop_if(|&mut (begin, _)| begin == node.id);
         let joins = |step: usize| {
             // A smaller node would be worked out again for each element that it is broadcast to.
             let suits = is_element_wise(node) && !node.is_known && node.len() == nodes[step].len();
             suits
-                && fates[step].fused.len() + 1 < MOST_FUSED
+                && !is_given(node)
+                && usages[step].fused.len() + 1 < MOST_FUSED
                 && (fuses || node.label == nodes[step].label)
         };
-        let step = match fates[node.id].wanted {
+        let step = match usages[node.id].wanted {
             Wanted::No => continue,
             Wanted::By(step) if joins(step) => step,
             _ => node.id,
         };
         match step == node.id {
-            true => fates[step].wanted = Wanted::AsTensor,
-            false => fates[step].fused.push(node),
+            true => usages[step].wanted = Wanted::AsTensor,
+            false => usages[step].fused.push(node),
+        }
+        if is_given(node) {
+            continue;
+        }
+        if matches!(node.op, Op::Control(Control::End)) {
+            blocks.push((node.args[0].id, node.id));
         }
         for &arg in node.args.iter().filter(|_| !is_folded(node)) {
             if is_element_wise(node) && arg.literal()?.is_some() {
                 continue;
             }
-            let fate = &mut fates[arg.id];
-            let is_sole = [Wanted::No, Wanted::By(step)].contains(&fate.wanted);
-            fate.wanted =
+            let usage = &mut usages[arg.id];
+            let entered = blocks.iter().find(|&&(begin, _)| arg.id < begin);
+            let is_sole =
+                entered.is_none() && [Wanted::No, Wanted::By(step)].contains(&usage.wanted);
+            let until = entered.map_or(step, |&(_, end)| end);
+            usage.wanted =
                 if is_sole && is_element_wise(node) { Wanted::By(step) } else { Wanted::AsTensor };
-            (fate.reads, fate.last_read) = (fate.reads + 1, fate.last_read.max(step));
-            fate.first_reader = Some(node);
+            (usage.reads, usage.last_read) = (usage.reads + 1, usage.last_read.max(until));
+            usage.first_reader = Some(node);
         }
     }
-    Ok(fates)
+    let mut live =
+        Vec::from_iter(nodes.iter().copied().filter(|node| usages[node.id].has_tensor()));
+    // A total takes its term at once, so that the term need not be kept.
+    let is_total = |node: Value| matches!(node.op, Op::Total(_)) && !is_given(node);
+    live.sort_by_key(|&node| if is_total(node) { node.args[0].id } else { node.id });
+    Ok((usages, live))
 }

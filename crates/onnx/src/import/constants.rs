@@ -1,18 +1,19 @@
 //! Ops that make values from nothing, or from shapes.
 
+use ipusim_codelets::expression::Operator::Eq;
 use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_region::MAX_ELEMENTS;
 
 use super::call::{Call, missing};
 use crate::net::{Op, Value};
-use crate::source::Source;
+use crate::source::HostValues;
 use crate::stored::sizes;
 use crate::types::{Type, Word};
 
 pub fn constant<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
     if let Some(stored) = c.tensor("value")? {
         let (ty, shape) = (stored.ty, stored.shape.clone());
-        c.net.add(Op::Weight(Source::stored(stored)), &[], ty, &shape)
+        c.net.add(Op::Weight(HostValues::stored(stored)), &[], ty, &shape)
     } else if let Some(float) = c.float("value_float")? {
         c.net.number(Type::F32, float)
     } else if let Some(floats) = c.floats("value_floats")? {
@@ -79,4 +80,11 @@ pub fn range<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
         _ => ty,
     };
     c.net.iota(wide, len as u64, 1)?.times(delta.cast(wide)?)?.plus(start.cast(wide)?)?.cast(ty)
+}
+
+pub fn eye_like<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    let (x, [rows, columns]) = (c.input(0)?, c.input(0)?.dims()?);
+    let diagonal = c.net.iota(Type::I64, columns, 1)?.minus(c.net.iota(Type::I64, rows, 2)?)?;
+    let is_one = diagonal.binary(Eq, c.net.ints(&[], [c.int("k")?.unwrap_or(0)])?)?;
+    is_one.cast(c.element_type("dtype")?.unwrap_or(x.ty))
 }

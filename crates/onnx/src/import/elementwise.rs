@@ -5,7 +5,7 @@ use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_vertex::DType;
 
 use super::call::{Call, missing};
-use crate::net::{Op, Value};
+use crate::net::Value;
 use crate::types::Type;
 
 pub fn unary<'n>(c: &Call<'_, 'n>, operator: Operator) -> Result<Value<'n>> {
@@ -30,11 +30,18 @@ pub fn cast_like<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
 }
 
 fn cast_to<'n>(c: &Call<'_, 'n>, ty: Type) -> Result<Value<'n>> {
-    // These two apply only to 8-bit floats.
-    c.int("saturate")?;
+    let saturates = c.flag("saturate", true)?;
+    // It applies only to a type that the device lacks.
     c.choice("round_mode", &[("up", ()), ("down", ()), ("nearest", ())])?;
     let x = c.input(0)?;
     match x.dtype() {
+        _ if ty.is_f8() && ty != x.ty => {
+            let wide = x.cast(Type::Single)?;
+            // Infinities saturate only from opset 24.
+            let is_infinite = wide.unary(Abs)?.binary(Eq, f64::INFINITY)?;
+            if c.opset < 24 { wide.unless(is_infinite, f64::NAN)? } else { wide }
+                .narrowed(ty, saturates)
+        }
         // ONNX overflows to infinity, where the device would saturate.
         Ok(dtype) if ty == Type::F16 && dtype.limits().1 > DType::F16.limits().1 => {
             x.cast(Type::Single)?.unary(InfPastF16)?.cast(ty)
@@ -68,44 +75,6 @@ pub fn clip<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
     }
 }
 
-pub fn dropout<'n>(c: &Call<'_, 'n>) -> Result<Vec<Value<'n>>> {
-    // Neither matters when nothing is dropped.
-    c.int("seed")?;
-    c.float("ratio")?;
-    let number = |index, default: f64| {
-        c.scalar(index)?
-            .map_or(Ok(default), |value| value.evaluate().map(|x| value.ty.number(x[0])))
-    };
-    if number(2, 0.0)? != 0.0 && number(1, 0.5)? != 0.0 {
-        return Err(diagnostic!(
-            Unsupported,
-            "dropping at random, in training mode, is not supported"
-        )
-        .with_help("export the model in evaluation mode"));
-    }
-    let x = c.input(0)?;
-    let mask = if c.opset < 10 { x.ty } else { Type::BOOL };
-    Ok(vec![x, c.net.add(Op::Uniform(mask.word(1.0)), &[], mask, &x.shape)?])
-}
-
-pub fn elu<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
-    let x = c.input(0)?;
-    // The side that is not taken must not overflow, or its gradient would be NaN.
-    let is_positive = x.binary(Gt, 0.0)?;
-    let negative = c.net.number(x.ty, 0.0)?.when(is_positive, x)?;
-    x.when(is_positive, negative.unary(Expm1)?.scaled(c.float_or("alpha", 1.0)?)?)
-}
-
-pub fn hard_sigmoid<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
-    let (alpha, beta) = (c.float_or("alpha", 0.2)?, c.float_or("beta", 0.5)?);
-    c.input(0)?.times(alpha)?.plus(beta)?.clamp(0.0, 1.0)
-}
-
-pub fn hard_swish<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
-    let x = c.input(0)?;
-    x.times(x.times(1.0 / 6.0)?.plus(0.5)?.clamp(0.0, 1.0)?)
-}
-
 pub fn is_inf<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
     let x = c.input(0)?;
     x.must_be_float()?;
@@ -115,16 +84,6 @@ pub fn is_inf<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
         (false, true) => x.binary(Eq, f64::INFINITY),
         (false, false) => x.binary(Gt, f64::INFINITY),
     }
-}
-
-pub fn leaky_relu<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
-    let x = c.input(0)?;
-    x.when(x.binary(Gt, 0.0)?, x.times(c.float_or("alpha", 0.01)?)?)
-}
-
-pub fn prelu<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
-    let x = c.input(0)?;
-    x.when(x.binary(Gt, 0.0)?, x.times(c.input(1)?.broadcast(&x.shape)?)?)
 }
 
 pub fn modulo<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
@@ -137,21 +96,34 @@ pub fn modulo<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
     rest.plus(divisor.when(differs.binary(And, rest.binary(Ne, 0.0)?)?, 0.0)?)
 }
 
-/// `pow` takes hundreds of cycles an element, so the usual exponents become products and roots.
-pub fn pow<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
-    let (x, y) = (c.input(0)?, c.input(1)?);
-    if y.ty.is_float() && !x.ty.is_float() {
-        return x.cast(Type::Single)?.binary(Pow, y.cast(Type::Single)?)?.cast(x.ty);
+/// The device's `sign` gives 0 for a NaN.
+pub fn sign<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    let (x, sign) = (c.input(0)?, unary(c, Sign)?);
+    if x.ty.is_float() { sign.when(x.binary(Eq, x)?, f64::NAN) } else { Ok(sign) }
+}
+
+pub fn bit_shift<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    c.text("direction")?.ok_or_else(|| missing("direction"))?;
+    if c.input(0)?.ty == Type::I64 {
+        return Err(diagnostic!(Unsupported, "int64 runs as i32, so it cannot be shifted"));
     }
-    let general = x.binary(Pow, y.cast(x.ty)?)?;
-    let special = match y.literal()?.map(|word| y.ty.number(word)) {
-        Some(1.0) => x,
-        Some(2.0) => x.unary(Square)?,
-        Some(3.0) => x.unary(Square)?.times(x)?,
-        Some(0.5) => x.unary(Sqrt)?,
-        Some(-0.5) => x.unary(Rsqrt)?,
-        Some(-1.0) if x.ty.is_float() => x.unary(Inverse)?,
-        _ => general,
-    };
-    special.broadcast(&general.shape)
+    binary(c, c.choice("direction", &[("LEFT", ShiftLeft), ("RIGHT", ShiftRight)])?)
+}
+
+pub fn choose<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    let (condition, mut then, mut otherwise) = (c.input(0)?, c.input(1)?, c.input(2)?);
+    if condition.is_known && then.is_known != otherwise.is_known {
+        // The constant may hold what does not fit the device, where it is not chosen.
+        let may_not_fit = |x: Value| {
+            x.is_known
+                && x.ty == Type::I64
+                && !x.literal().is_ok_and(|x| x.is_some_and(|x| i32::try_from(x.0).is_ok()))
+        };
+        if may_not_fit(then) {
+            then = then.when(condition, 0.0)?;
+        } else if may_not_fit(otherwise) {
+            otherwise = otherwise.unless(condition, 0.0)?;
+        }
+    }
+    then.when(condition, otherwise)
 }

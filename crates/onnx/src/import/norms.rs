@@ -1,11 +1,11 @@
 //! The normalisations. Each is statistics, and then one element-wise step.
 
-use ipusim_codelets::expression::Operator::{Pow, Rsqrt, Square};
+use ipusim_codelets::expression::Operator::{Add, Pow, Rsqrt, Sqrt, Square};
 use ipusim_diagnostic::{Result, diagnostic};
 
-use super::call::{Call, missing};
+use super::call::{Call, distinct_axes, missing};
 use super::windows::{field_of, per_channel};
-use crate::net::Value;
+use crate::net::{Op, Value};
 use crate::types::Type;
 
 /// The most channels in the window of an `LRN`.
@@ -38,6 +38,12 @@ pub fn batch<'n>(c: &Call<'_, 'n>) -> Result<Vec<Value<'n>>> {
             |value: Value<'n>| value.cast(if x.ty == Type::F64 { x.ty } else { Type::Single });
         let factor = wide(scale)?.times(wide(variance)?.plus(eps)?.unary(Rsqrt)?)?;
         let shift = wide(bias)?.minus(wide(mean)?.times(factor)?)?;
+        if c.follows_conv
+            && is_spatial
+            && let Some(y) = folded_into_conv(x, factor, shift)?
+        {
+            return Ok(vec![y]);
+        }
         return Ok(vec![
             affine(x, factor.cast(x.ty)?, Some(shift.cast(x.ty)?))?.reshape(&given.shape)?,
         ]);
@@ -51,6 +57,34 @@ pub fn batch<'n>(c: &Call<'_, 'n>) -> Result<Vec<Value<'n>>> {
     };
     let spread = x.minus(statistics[0])?.wide_square_sum(&dims, 1.0 / x.count(&dims) as f64)?;
     Ok(vec![y.reshape(&given.shape)?, running(mean, statistics[0])?, running(variance, spread)?])
+}
+
+/// `y` × `factor` + `shift` as one convolution and its bias, if the host can scale the kernel.
+/// It cannot scale what is trained, so gradients are always those of the model as it is written.
+fn folded_into_conv<'n>(
+    y: Value<'n>,
+    factor: Value<'n>,
+    shift: Value<'n>,
+) -> Result<Option<Value<'n>>> {
+    let (conv, shift) = match (&y.op, &y.args[..]) {
+        (Op::Map(Add), &[conv, bias]) => (conv, bias.cast(shift.ty)?.times(factor)?.plus(shift)?),
+        _ => (y, shift),
+    };
+    let (Op::Conv(kind, window), &[x, kernel]) = (&conv.op, &conv.args[..]) else {
+        return Ok(None);
+    };
+    // The host works on f32 in f32 whatever the precision, so only f16 needs widening.
+    let wide = if kernel.ty == Type::F16 { factor.ty } else { kernel.ty };
+    let factor = factor.cast(wide)?.unsqueeze(1)?;
+    let scaled = kernel.cast(wide)?.times(factor)?.cast(kernel.ty)?;
+    if !(scaled.is_known && shift.is_known) {
+        return Ok(None);
+    }
+    scaled.name.get_or_init(|| kernel.title().into());
+    let label = y.net.set_label(conv.label.clone());
+    let conv = x.conv(scaled, (*kind, window), &conv.shape);
+    y.net.set_label(label);
+    conv?.plus(shift.cast(y.ty)?).map(Some)
 }
 
 pub fn instance<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
@@ -105,4 +139,12 @@ pub fn local_response<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
     let base =
         sum.times(c.float_or("alpha", 1e-4)? / size as f64)?.plus(c.float_or("bias", 1.0)?)?;
     x.times(base.binary(Pow, -c.float_or("beta", 0.75)?)?.cast(x.ty)?)
+}
+
+pub fn mean_variance<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    let x = c.input(0)?.widened()?;
+    let mut dims = distinct_axes(&c.ints("axes")?.unwrap_or(vec![0, 2, 3]), x.rank())?;
+    dims.sort_unstable();
+    let centred = x.minus(x.mean(&dims)?)?;
+    centred.over(centred.unary(Square)?.mean(&dims)?.unary(Sqrt)?.plus(1e-9)?)?.cast(c.input(0)?.ty)
 }

@@ -6,8 +6,7 @@ use super::call::Call;
 use crate::net::{Value, broadcast_shape};
 
 /// NumPy's `matmul`.
-pub fn matmul<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
-    let (left, right) = (c.input(0)?, c.input(1)?);
+pub fn product<'n>(left: Value<'n>, right: Value<'n>) -> Result<Value<'n>> {
     let misfit = || diagnostic!(BadShape, "cannot multiply {left} by {right}");
     let a = if left.rank() == 1 { left.unsqueeze(0)? } else { left };
     let b = if right.rank() == 1 { right.unsqueeze(1)? } else { right };
@@ -39,9 +38,6 @@ pub fn gemm<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
     };
     let product = matrix(0, "transA")?.matmul(matrix(1, "transB")?)?;
     let (alpha, beta) = (c.float_or("alpha", 1.0)?, c.float_or("beta", 1.0)?);
-    if !product.ty.is_float() && (alpha.fract(), beta.fract()) != (0.0, 0.0) {
-        return Err(diagnostic!(Unsupported, "scaling integers by a fraction is not supported"));
-    }
     let product = product.scaled(alpha)?;
     match c.optional(2).filter(|_| beta != 0.0) {
         Some(bias) => product.plus(bias.scaled(beta)?.broadcast(&product.shape)?),

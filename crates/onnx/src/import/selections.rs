@@ -57,15 +57,22 @@ pub fn split<'n>(c: &Call<'_, 'n>) -> Result<Vec<Value<'n>>> {
             })
             .collect(),
     };
-    let total = lens.iter().fold(0, |total: u64, &len| total.saturating_add(len));
-    if total != len || lens.len() as u64 != parts || wanted.is_some_and(|x| x as u64 != parts) {
+    if lens.len() as u64 != parts || wanted.is_some_and(|x| x as u64 != parts) {
         return Err(diagnostic!(
             BadShape,
             "cannot split axis {dim} of {x} into {parts} outputs of {lens:?}"
         ));
     }
+    cut(x, dim, &lens)
+}
+
+/// Slices of these lengths, which make up all of a dimension.
+pub fn cut<'n>(x: Value<'n>, dim: usize, lens: &[u64]) -> Result<Vec<Value<'n>>> {
+    if lens.iter().fold(0, |total: u64, &len| total.saturating_add(len)) != x.shape[dim] {
+        return Err(diagnostic!(BadShape, "cannot split axis {dim} of {x} into {lens:?}"));
+    }
     let mut end = 0;
-    let slices = lens.into_iter().map(|len| {
+    let slices = lens.iter().map(|&len| {
         end += len;
         x.slice(dim, end - len, len)
     });
@@ -142,4 +149,22 @@ pub fn trilu<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
     let diagonal = c.net.iota(Type::I64, columns, 1)?.minus(c.net.iota(Type::I64, rows, 2)?)?;
     let first = c.scalar(1)?.map_or_else(|| c.net.ints(&[], [0]), Ok)?;
     x.when(diagonal.binary(if c.flag("upper", true)? { Ge } else { Le }, first)?, 0.0)
+}
+
+pub fn centre_crop_pad<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    let (x, shape) = (c.input(0)?, sizes(&c.needed_list("shape", 1)?)?);
+    let dims = c
+        .ints("axes")?
+        .map_or(Ok((0..x.rank()).collect()), |axes| distinct_axes(&axes, x.rank()))?;
+    if shape.len() != dims.len() {
+        return Err(diagnostic!(
+            BadShape,
+            "`shape` is {shape:?}, but there are {} axes",
+            dims.len()
+        ));
+    }
+    dims.into_iter().zip(shape).try_fold(x, |x, (dim, len)| match len.checked_sub(x.shape[dim]) {
+        Some(more) => x.pad_with_zeros(dim, [more / 2, more.div_ceil(2)]),
+        None => x.slice(dim, (x.shape[dim] - len) / 2, len),
+    })
 }

@@ -88,3 +88,42 @@ pub fn transpose<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
         None => x.transpose(&Vec::from_iter((0..x.rank()).rev())),
     }
 }
+
+/// The side of a block, and whether each channel's block is together.
+fn block(c: &Call) -> Result<(u64, bool)> {
+    let side = c.int("blocksize")?.ok_or_else(|| missing("blocksize"))?;
+    if !(1..=1 << 16).contains(&side) {
+        return Err(diagnostic!(BadValue, "`blocksize` is {side}"));
+    }
+    Ok((side as u64, c.choice("mode", &[("DCR", false), ("CRD", true)])?))
+}
+
+/// The order of [batch, channels in their three parts, rows, columns] that makes an image.
+fn into_space(channels: u64, (side, is_together): (u64, bool)) -> ([u64; 3], [usize; 6]) {
+    match is_together {
+        true => ([channels, side, side], [0, 1, 4, 2, 5, 3]),
+        false => ([side, side, channels], [0, 3, 4, 1, 5, 2]),
+    }
+}
+
+pub fn depth_to_space<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    let (x, block @ (side, _)) = (c.input(0)?, block(c)?);
+    let [batch, depth, rows, columns] = x.dims()?;
+    let (channels, (parts, order)) =
+        (depth / (side * side), into_space(depth / (side * side), block));
+    let cut = x.reshape(&[&[batch], &parts[..], &[rows, columns]].concat())?;
+    cut.transpose(&order)?.reshape(&[batch, channels, rows * side, columns * side])
+}
+
+pub fn space_to_depth<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    let (x, block @ (side, _)) = (c.input(0)?, block(c)?);
+    let [batch, channels, rows, columns] = x.dims()?;
+    let (rows, columns) = (rows / side, columns / side);
+    let cut = x.reshape(&[batch, channels, rows, side, columns, side])?;
+    cut.transpose_back(&into_space(channels, block).1)?.reshape(&[
+        batch,
+        channels * side * side,
+        rows,
+        columns,
+    ])
+}

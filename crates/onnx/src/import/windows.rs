@@ -1,11 +1,14 @@
 //! Convolutions and pooling.
 
+use ipusim_codelets::expression::Operator;
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_ops::{ConvKind, Operation, PoolKind};
+use ipusim_ops::{Combine, ConvKind, Operation, PoolKind};
+use ipusim_region::checked_len;
 
 use super::call::{Call, missing};
 use super::shapes::without;
 use crate::net::{Value, Window};
+use crate::stored::sizes;
 use crate::types::Type;
 
 const MOST_FIELD_DIMENSIONS: usize = 3;
@@ -127,8 +130,8 @@ fn with_bias<'n>(c: &Call<'_, 'n>, y: Value<'n>) -> Result<Value<'n>> {
     c.optional(2).map_or(Ok(y), |bias| y.plus(per_channel(bias, y)?))
 }
 
-pub fn conv<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
-    let (x, w) = (c.input(0)?, c.input(1)?);
+/// The window of a convolution of `x` by `w`, whose channels must agree.
+pub fn conv_window(c: &Call, x: Value, w: Value) -> Result<Window> {
     let window = window(c, x, Some(w))?;
     let groups = window.groups;
     if w.shape[1].checked_mul(groups) != Some(x.shape[1]) || !w.shape[0].is_multiple_of(groups) {
@@ -137,6 +140,12 @@ pub fn conv<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
             "the channels of {x} and {w} do not make {groups} group(s)"
         ));
     }
+    Ok(window)
+}
+
+pub fn conv<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    let (x, w) = (c.input(0)?, c.input(1)?);
+    let window = conv_window(c, x, w)?;
     with_bias(c, x.conv(w, (ConvKind::Forward, &window), &window.result(x, w.shape[0])?)?)
 }
 
@@ -185,7 +194,8 @@ pub fn conv_transpose<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
     with_bias(c, padded?)
 }
 
-/// With `ceil_mode`, the padding that a last window needs, if it starts within the field.
+/// The padding that a last window needs, if it starts within the field. There is such a window
+/// with `ceil_mode`; and, as in onnxruntime, if the kernel passes the field by less than a stride.
 fn overhang(c: &Call, x: Value, window: &Window) -> Result<Vec<u64>> {
     let rounds_up = c.flag("ceil_mode", false)?;
     let overhangs = x.shape[2..].iter().enumerate().map(|(axis, len)| {
@@ -193,7 +203,8 @@ fn overhang(c: &Call, x: Value, window: &Window) -> Result<Vec<u64>> {
         let (padded, stride) = (inside + window.upper[axis], window.stride[axis]);
         let start = padded.saturating_sub(span).next_multiple_of(stride);
         let overhang = (start + span).saturating_sub(padded);
-        if rounds_up && start < inside && overhang < stride { overhang } else { 0 }
+        let is_kept = (rounds_up || span > padded) && start < inside && overhang < stride;
+        if is_kept { overhang } else { 0 }
     });
     Ok(overhangs.collect())
 }
@@ -203,7 +214,9 @@ pub fn average_pool<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
     let mut window = window(c, x, None)?;
     let overhangs = overhang(c, x, &window)?;
     window.count_padding = c.flag("count_include_pad", false)?;
-    if window.count_padding && overhangs.iter().any(|&overhang| overhang > 0) {
+    // onnxruntime divides these by the whole kernel.
+    let counts_overhang = c.opset < 19 && !c.flag("ceil_mode", false)?;
+    if window.count_padding && !counts_overhang && overhangs.iter().any(|&overhang| overhang > 0) {
         // The listed padding counts, but the overhang does not.
         for axis in 0..overhangs.len() {
             let margins =
@@ -236,6 +249,9 @@ fn indices_of<'n>(
     by_columns: bool,
 ) -> Result<Value<'n>> {
     let net = x.net;
+    if y.len() == 0 {
+        return y.cast(Type::I64);
+    }
     if window
         .kernel
         .iter()
@@ -272,5 +288,97 @@ fn indices_of<'n>(
 }
 
 pub fn global_max_pool<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
-    c.input(0)?.reduce(Operation::Max, &field_of(c.input(0)?)?)
+    let (x, field) = (c.input(0)?, field_of(c.input(0)?)?);
+    let greatest = x.reduce(Operation::Max, &field)?;
+    if !x.needs_grad {
+        return Ok(greatest);
+    }
+    // As in any pooling, the first of equals takes all the gradient. In a reduction they share it.
+    let rows = x.reshape(&[x.shape[0], x.shape[1], x.count(&field)])?;
+    let places = c.net.iota(Type::I64, rows.shape[2], 1)?;
+    let is_first = places.binary(Operator::Eq, rows.arg_reduce(2, false, false)?)?;
+    rows.when(is_first, 0.0)?.sum(&[2])?.reshape(&greatest.shape)
+}
+
+/// The p-norm, in f32, of what `sum` adds up.
+fn p_norm<'n>(c: &Call<'_, 'n>, sum: &dyn Fn(Value<'n>) -> Result<Value<'n>>) -> Result<Value<'n>> {
+    use Operator::{Abs, Pow, Sqrt, Square};
+    let x = c.input(0)?.widened()?;
+    let norm = match c.int("p")?.unwrap_or(2) {
+        p @ ..=0 => return Err(diagnostic!(BadValue, "`p` is {p}")),
+        1 => sum(x.unary(Abs)?)?,
+        2 => sum(x.unary(Square)?)?.unary(Sqrt)?,
+        p => sum(x.unary(Abs)?.binary(Pow, p as f64)?)?.binary(Pow, 1.0 / p as f64)?,
+    };
+    norm.cast(c.input(0)?.ty)
+}
+
+pub fn lp_pool<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    let mut window = window(c, c.input(0)?, None)?;
+    let overhangs = overhang(c, c.input(0)?, &window)?;
+    window.upper.iter_mut().zip(overhangs).for_each(|(upper, overhang)| *upper += overhang);
+    p_norm(c, &|powers| powers.pool(PoolKind::Sum, &window))
+}
+
+pub fn global_lp_pool<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    p_norm(c, &|powers| powers.sum(&field_of(powers)?))
+}
+
+pub fn max_unpool<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    let (x, (window, _)) = (c.input(0)?, listed_window(c, c.input(0)?, None)?);
+    let field = x.shape[2..].iter().enumerate().map(|(axis, len)| {
+        let reach = len.saturating_sub(1) * window.stride[axis] + window.span(axis);
+        reach.saturating_sub(window.lower[axis] + window.upper[axis])
+    });
+    let shape = Vec::from_iter(x.shape[..2].iter().copied().chain(field));
+    if c.list("output_shape", 2)?.is_some_and(|given| sizes(&given).as_ref() != Ok(&shape)) {
+        return Err(diagnostic!(
+            Unsupported,
+            "ONNX and onnxruntime differ on an `output_shape` that is not the usual one"
+        ));
+    }
+    let zeros = x.zeros(&[checked_len(&shape)?])?;
+    let indices = c.input(1)?.shaped(&x.shape)?.reshape(&[x.len()])?;
+    zeros.scatter(indices, x.reshape(&[x.len()])?, Some(Combine::Replace))?.reshape(&shape)
+}
+
+/// Each column is added to the pixel that it was taken from, in an image that still has its padding.
+pub fn columns_to_image<'n>(c: &Call<'_, 'n>) -> Result<Value<'n>> {
+    let (x, image, block) = (
+        c.input(0)?,
+        sizes(&c.needed_list("image_shape", 1)?)?,
+        sizes(&c.needed_list("block_shape", 2)?)?,
+    );
+    let ([batch, depth, blocks], axes, taps) = (x.dims()?, image.len(), checked_len(&block)?);
+    checked_len(&image)?;
+    let misfit = || diagnostic!(BadShape, "{x} is not the blocks {block:?} of an image {image:?}");
+    if block.len() != axes || taps == 0 {
+        return Err(misfit());
+    }
+    let steps = |name| numbers(c, name, axes, [1, MOST_STEP]).map(|x| x.unwrap_or(vec![1; axes]));
+    let (stride, dilation) = (steps("strides")?, steps("dilations")?);
+    let pads = numbers(c, "pads", 2 * axes, [0, MOST_SIZE])?.unwrap_or(vec![0; 2 * axes]);
+    let padded = Vec::from_iter((0..axes).map(|axis| pads[axis] + image[axis] + pads[axes + axis]));
+    let mut pixels = c.net.ints(&[], [0])?;
+    for axis in 0..axes {
+        let room =
+            padded[axis].checked_sub((block[axis] - 1) * dilation[axis] + 1).ok_or_else(misfit)?;
+        let offsets =
+            c.net.iota(Type::I64, block[axis], 2 * axes - axis)?.times(dilation[axis] as f64)?;
+        let starts = c
+            .net
+            .iota(Type::I64, room / stride[axis] + 1, axes - axis)?
+            .times(stride[axis] as f64)?;
+        pixels = pixels.times(padded[axis] as f64)?.plus(offsets)?.plus(starts)?;
+    }
+    if pixels.len() != taps.saturating_mul(blocks) || !depth.is_multiple_of(taps) {
+        return Err(misfit());
+    }
+    let planes = batch * (depth / taps);
+    let zeros = x.zeros(&[checked_len(&padded)?, planes])?;
+    let columns = x.reshape(&[planes, pixels.len()])?.transpose_matrices()?;
+    let sums =
+        zeros.scatter(pixels.reshape(&[pixels.len()])?, columns, None)?.transpose_matrices()?;
+    let whole = sums.reshape(&[&[batch, depth / taps], &padded[..]].concat())?;
+    (0..axes).try_fold(whole, |y, axis| y.slice(2 + axis, pads[axis], image[axis]))
 }

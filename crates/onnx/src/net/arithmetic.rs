@@ -9,19 +9,26 @@ use super::{Node, Op, Value, scalar};
 use crate::types::Type;
 
 /// A value, or a number that takes its neighbour's type.
-pub trait Operand<'n>: Copy {
+pub trait IntoValue<'n>: Copy {
     fn beside(self, neighbour: Value<'n>) -> Result<Value<'n>>;
 }
 
-impl<'n> Operand<'n> for Value<'n> {
+impl<'n> IntoValue<'n> for Value<'n> {
     fn beside(self, _: Value<'n>) -> Result<Value<'n>> {
         Ok(self)
     }
 }
 
-impl<'n> Operand<'n> for f64 {
+impl<'n> IntoValue<'n> for f64 {
     fn beside(self, neighbour: Value<'n>) -> Result<Value<'n>> {
-        neighbour.net.number(neighbour.ty, self)
+        let ty = neighbour.ty;
+        if !ty.is_float() && ty.number(ty.word(self)) != self {
+            return Err(diagnostic!(
+                Unsupported,
+                "arithmetic on {ty} cannot use the number {self}"
+            ));
+        }
+        neighbour.net.number(ty, self)
     }
 }
 
@@ -44,20 +51,26 @@ pub(super) fn same_type(a: Value, b: Value) -> Result<()> {
     Ok(())
 }
 
-/// `args` include any condition, which comes first.
+/// `args` include any condition or exponent of another type, which comes first.
 fn map<'n>(operator: Operator, args: &[Value<'n>]) -> Result<Value<'n>> {
-    let (conditions, operands) = args.split_at(usize::from(operator == Select));
+    let (conditions, operands) = args.split_at(usize::from(operator.own_first().is_some()));
     let ty = operands[0].ty;
     operands.iter().try_for_each(|operand| same_type(operands[0], operand))?;
     let is_logical = matches!(operator, And | Or | Not);
-    let truths = if is_logical { operands } else { conditions };
+    let truths = match operator {
+        Select => conditions,
+        _ if is_logical => operands,
+        _ => &[],
+    };
     if let Some(wrong) = truths.iter().find(|value| value.ty != Type::BOOL) {
         return Err(diagnostic!(BadType, "{wrong} must be of booleans"));
     }
     let is_test = matches!(operator, Eq | Ne | Lt | Le | Gt | Ge);
     let is_defined = match ty {
         Type::BOOL => is_logical || is_test || operator == Select,
-        _ => ty.is_float() || scalar::on_integers(operator, [0; 3]).is_some(),
+        _ if ty.is_f8() => false,
+        _ if ty.is_float() => scalar::on_floats(operator, [0.0; 3]).is_some(),
+        _ => scalar::on_integers(operator, [0; 3]).is_some(),
     };
     if !is_defined {
         return Err(diagnostic!(Unsupported, "`{}` of {ty} is not supported", operator.name()));
@@ -73,26 +86,28 @@ fn map<'n>(operator: Operator, args: &[Value<'n>]) -> Result<Value<'n>> {
 
 impl<'n> Node<'n> {
     pub fn unary(&'n self, operator: Operator) -> Result<Value<'n>> {
-        map(operator, &[self])
+        // The device's loop for the tanh form is six times quicker, and within f16's rounding of 1.
+        let is_halved = self.ty == Type::F32 && self.net.half;
+        map(if operator == GeluErf && is_halved { Gelu } else { operator }, &[self])
     }
 
-    pub fn binary(&'n self, operator: Operator, other: impl Operand<'n>) -> Result<Value<'n>> {
+    pub fn binary(&'n self, operator: Operator, other: impl IntoValue<'n>) -> Result<Value<'n>> {
         map(operator, &[self, other.beside(self)?])
     }
 
-    pub fn plus(&'n self, other: impl Operand<'n>) -> Result<Value<'n>> {
+    pub fn plus(&'n self, other: impl IntoValue<'n>) -> Result<Value<'n>> {
         self.binary(Add, other)
     }
 
-    pub fn minus(&'n self, other: impl Operand<'n>) -> Result<Value<'n>> {
+    pub fn minus(&'n self, other: impl IntoValue<'n>) -> Result<Value<'n>> {
         self.binary(Sub, other)
     }
 
-    pub fn times(&'n self, other: impl Operand<'n>) -> Result<Value<'n>> {
+    pub fn times(&'n self, other: impl IntoValue<'n>) -> Result<Value<'n>> {
         self.binary(Mul, other)
     }
 
-    pub fn over(&'n self, other: impl Operand<'n>) -> Result<Value<'n>> {
+    pub fn over(&'n self, other: impl IntoValue<'n>) -> Result<Value<'n>> {
         self.binary(Div, other)
     }
 
@@ -101,17 +116,36 @@ impl<'n> Node<'n> {
         if factor == 1.0 { Ok(self) } else { self.times(factor) }
     }
 
-    pub fn clamp(&'n self, low: impl Operand<'n>, high: impl Operand<'n>) -> Result<Value<'n>> {
+    pub fn clamp(&'n self, low: impl IntoValue<'n>, high: impl IntoValue<'n>) -> Result<Value<'n>> {
         map(Clamp, &[self, low.beside(self)?, high.beside(self)?])
     }
 
     /// Itself where `condition` holds, and elsewhere `otherwise`.
-    pub fn when(&'n self, condition: Value<'n>, otherwise: impl Operand<'n>) -> Result<Value<'n>> {
+    pub fn when(
+        &'n self,
+        condition: Value<'n>,
+        otherwise: impl IntoValue<'n>,
+    ) -> Result<Value<'n>> {
         map(Select, &[condition, self, otherwise.beside(self)?])
     }
 
     pub fn cast(&'n self, ty: Type) -> Result<Value<'n>> {
+        let is_wide = |ty| matches!(ty, Type::F32 | Type::F16 | Type::Single);
+        if ty != self.ty && (ty.is_f8() && !is_wide(self.ty) || self.ty.is_f8() && !is_wide(ty)) {
+            return self.cast(Type::Single)?.cast(ty);
+        }
         if ty == self.ty { Ok(self) } else { self.net.add(Op::Cast, &[self], ty, &self.shape) }
+    }
+
+    /// As 8-bit floats of type `ty`, whatever the machine does on overflow. What is past their range
+    /// becomes a NaN, unless it `saturates`.
+    pub fn narrowed(&'n self, ty: Type, saturates: bool) -> Result<Value<'n>> {
+        let (x, greatest) = (self.cast(Type::Single)?, ty.on_device(false)?.limits().1);
+        let within = x.clamp(-greatest, greatest)?;
+        // The next value would be a power of two, and a tie rounds to that.
+        let edge = greatest.midpoint((greatest as u64).next_power_of_two() as f64);
+        if saturates { within } else { within.when(x.unary(Abs)?.binary(Lt, edge)?, f64::NAN)? }
+            .cast(ty)
     }
 
     /// The number of elements that a reduction over `dims` combines into each result.
@@ -126,16 +160,16 @@ impl<'n> Node<'n> {
     pub fn mean(&'n self, dims: &[usize]) -> Result<Value<'n>> {
         let count = self.count(dims) as f64;
         if !self.ty.is_float() {
-            return self.sum(dims)?.over(count);
+            // The mean fits the type even where the sum does not.
+            return self.cast(Type::I64)?.sum(dims)?.over(count)?.cast(self.ty);
         }
         self.reduce_floats(Operation::Add, dims, 1.0 / count, self.ty)
     }
 
-    /// The sum of the squares times `scale`, in f32 whatever the precision.
+    /// The sum of the squares of floats times `scale`, in f32 whatever the precision.
     pub fn wide_square_sum(&'n self, dims: &[usize], scale: f64) -> Result<Value<'n>> {
-        let floats = if self.ty.is_float() { self } else { self.cast(Type::Single)? };
         let wide = if self.ty == Type::F64 { self.ty } else { Type::Single };
-        floats.reduce_floats(Operation::SquareAdd, dims, scale, wide)
+        self.reduce_floats(Operation::SquareAdd, dims, scale, wide)
     }
 
     /// `dims` are in order, and stay with a size of 1.
@@ -149,11 +183,7 @@ impl<'n> Node<'n> {
             Type::BOOL => Err(diagnostic!(BadType, "{self} must be of numbers")),
             _ if self.is_known => plain(self, operation),
             Type::I64 if !is_extreme => {
-                // The device wraps round. The same in f32 is then off by about 2³² or more.
-                let result = plain(self, operation)?;
-                let rough = plain(self.cast(Type::Single)?, operation)?;
-                let error = rough.minus(result.cast(Type::Single)?)?.cast(Type::I64)?;
-                result.plus(error.times(0.0)?)
+                plain(self, operation)?.checked_by(|| plain(self.cast(Type::Single)?, operation))
             }
             Type::U32 if is_extreme => {
                 plain(self.ordered()?, operation)?.cast(self.ty)?.plus(HALF_OF_U32)
@@ -161,6 +191,48 @@ impl<'n> Node<'n> {
             Type::I64 => plain(self, operation),
             ty => plain(self.cast(Type::I32)?, operation)?.cast(ty),
         }
+    }
+
+    /// Itself, combined over all the micro-batches by `Add`, `Max` or `Min`.
+    pub fn total(&'n self, operation: Operation) -> Result<Value<'n>> {
+        match self.op {
+            _ if !self.varies && operation == Operation::Add => {
+                self.scaled(self.net.ways.unwrap_or(1) as f64)
+            }
+            _ if !self.varies => Ok(self),
+            // A total is taken as soon as its terms exist, and a view may be made much later.
+            Op::Reshape => self.args[0].total(operation)?.reshape(&self.shape),
+            Op::Transpose(ref order) => self.args[0].total(operation)?.transpose(order),
+            _ if self.ty.is_float() || matches!(self.ty, Type::I32 | Type::I64) => {
+                self.derive(Op::Total(operation), &[], &self.shape)
+            }
+            _ => self.cast(Type::I32)?.total(operation)?.cast(self.ty),
+        }
+    }
+
+    /// This result of int64, which stops the run if the device has wrapped it round. The same in
+    /// f32, which `rough` gives, is then off by about 2³² or more.
+    pub fn checked_by(&'n self, rough: impl FnOnce() -> Result<Value<'n>>) -> Result<Value<'n>> {
+        if self.is_known {
+            return Ok(self);
+        }
+        let rough = rough()?;
+        let gap = rough.minus(self.cast(Type::Single)?)?;
+        // The error shows the value that fails the cast, so that is the result itself if it can be.
+        let least = rough.unary(Abs)?.binary(Min, gap.unary(Abs)?)?;
+        let tried = rough.when(least.binary(Gt, 2f64.powi(31))?, gap)?;
+        self.plus(tried.cast(Type::I64)?.times(0.0)?)
+    }
+
+    /// These floats in f32 whatever the precision, or in f64 if they are.
+    pub fn widened(&'n self) -> Result<Value<'n>> {
+        self.must_be_float()?;
+        self.cast(if self.ty == Type::F64 { self.ty } else { Type::Single })
+    }
+
+    /// `number`, where `condition` holds, and elsewhere itself.
+    pub fn unless(&'n self, condition: Value<'n>, number: f64) -> Result<Value<'n>> {
+        number.beside(self)?.when(condition, self)
     }
 
     /// Values in the same order as its own, of a type whose extremes the device can find.

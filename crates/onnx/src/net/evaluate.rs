@@ -3,26 +3,22 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_diagnostic::{Diagnostic, Knob, Result, diagnostic};
 
-use super::{MOST_FOLDED, Node, Op, Value, scalar, views};
+use super::{MOST_FOLDED, Node, Op, Value, indexing, scalar};
 use crate::model::about;
 use crate::types::Word;
 
 /// A value of up to this many elements is kept once it has been worked out.
 const MOST_KEPT: u64 = 1024;
 
-/// Whether the host can do an op. The others are the device's real work.
-pub(super) fn can_evaluate(op: &Op, args: &[Value]) -> bool {
-    match op {
-        Op::Map(operator) if args[args.len() - 1].ty.is_float() => {
-            scalar::on_floats(*operator, [0.0; 3]).is_some()
-        }
-        Op::ScatterAdd(_) | Op::Softmax { .. } | Op::ArgReduce { .. } | Op::Matmul(_) => false,
-        Op::Conv(..) | Op::Pool(..) | Op::PoolGrad(..) => false,
-        Op::Statistics { .. } | Op::WhitenGrad => false,
-        _ => true,
-    }
+/// Whether the host does an op on an input's values, if that decides a shape. The others are the
+/// device's real work, and are at most folded.
+pub(super) fn is_light(op: &Op) -> bool {
+    use Op::*;
+    matches!(op, Input(_) | Weight(_) | Words(_) | Uniform(_) | Iota | Filled(_))
+        || matches!(op, Reshape | Transpose(_) | Slice { .. } | Broadcast | Concat(_))
+        || matches!(op, Map(_) | Cast | Reduce { .. } | Gather(_) | Scatter { .. } | CumSum { .. })
 }
 
 impl<'n> Node<'n> {
@@ -54,7 +50,16 @@ impl<'n> Node<'n> {
             }
             done.insert(node.id, (words, readers));
         }
-        Ok(done.remove(&self.id).expect("it came last").0)
+        let words = done.remove(&self.id).expect("it came last").0;
+        if words.contains(&Word::SPOILT) { Err(self.spoilt()) } else { Ok(words) }
+    }
+
+    fn spoilt(&self) -> Diagnostic {
+        diagnostic!(
+            Unsupported,
+            "`{}` uses a constant that does not fit its integer type: it is NaN, or past the range of int64",
+            self.title()
+        )
     }
 
     fn check_evaluable(&self) -> Result<()> {
@@ -64,12 +69,16 @@ impl<'n> Node<'n> {
                 NeedsValues,
                 "the input `{title}` decides a shape or axes, so its values are needed to build the graph"
             )
-            .with_help(format!("give them with `--input {title}=FILE.npy`"))),
+            .advising([Knob::input(title)], |[input]| format!("give them with {input}"))),
+            Op::Input(Some(ref values)) if values.shape()? != self.shape => Err(diagnostic!(
+                Unsupported,
+                "the input `{title}` decides a shape or axes, which every micro-batch must share"
+            )),
             _ if self.len() > MOST_FOLDED => Err(diagnostic!(
                 Limit,
                 "{self} is past the limit of {MOST_FOLDED} elements for a value that the host works out"
             )),
-            _ if can_evaluate(&self.op, &self.args) => Ok(()),
+            _ if self.is_known || is_light(&self.op) => Ok(()),
             _ => Err(diagnostic!(
                 Unsupported,
                 "a shape depends on what `{}` computes, but the device needs static shapes",
@@ -115,26 +124,22 @@ impl<'n> Node<'n> {
                 let operands = Vec::from_iter((0..args.len()).map(stretched));
                 let (last, from) = (args.len() - 1, self.args[args.len() - 1].ty);
                 let at = |index: usize| [0, 1, 2].map(|arg: usize| operands[arg.min(last)][index]);
-                let results =
-                    (0..len).map(|index| scalar::apply(operator, from, self.ty, at(index)));
-                results.collect::<Result<_>>()?
+                (0..len).map(|index| scalar::apply(operator, from, self.ty, at(index))).collect()
             }
             Op::Cast => {
-                let results =
-                    args[0].iter().map(|&word| scalar::cast(word, self.args[0].ty, self.ty));
-                results.collect::<Result<_>>()?
+                args[0].iter().map(|&word| scalar::cast(word, self.args[0].ty, self.ty)).collect()
             }
             Op::Reduce { operation, ref dims, scale } => {
                 let (x, count) = (self.args[0], args[0].len() / len);
                 let rows = transposed(&args[0], &x.shape, &x.order_ending_in(dims));
                 let row = |row: usize| &rows[row * count..][..count];
-                let results =
-                    (0..len).map(|at| scalar::reduce((operation, scale), row(at), x.ty, self.ty));
-                results.collect::<Result<_>>()?
+                (0..len)
+                    .map(|at| scalar::reduce((operation, scale), row(at), x.ty, self.ty))
+                    .collect()
             }
-            Op::Gather(dim) => {
+            Op::Gather(dim) if !args[1].contains(&Word::SPOILT) => {
                 let shape = &self.args[0].shape;
-                let places = args[1].iter().map(|&index| views::place(index, shape[dim]));
+                let places = args[1].iter().map(|&index| indexing::place(index, shape[dim]));
                 let (places, width) =
                     (places.collect::<Result<Vec<_>>>()?, strides(shape)[dim] as usize);
                 let tables = args[0].chunks(width * shape[dim] as usize);
@@ -143,7 +148,10 @@ impl<'n> Node<'n> {
                 });
                 picked.copied().collect()
             }
-            _ => unreachable!("it was checked to be evaluable"),
+            _ if args.iter().any(|words| words.contains(&Word::SPOILT)) => {
+                return Err(self.spoilt());
+            }
+            _ => self.fold(args)?,
         })
     }
 }
@@ -153,7 +161,7 @@ fn strides(shape: &[u64]) -> Vec<i64> {
     (0..shape.len()).map(|dim| shape[dim + 1..].iter().product::<u64>() as i64).collect()
 }
 
-fn transposed(words: &[Word], shape: &[u64], order: &[usize]) -> Rc<[Word]> {
+pub(super) fn transposed(words: &[Word], shape: &[u64], order: &[usize]) -> Rc<[Word]> {
     let strides = strides(shape);
     let (shape, steps): (Vec<_>, Vec<_>) =
         order.iter().map(|&dim| (shape[dim], strides[dim])).unzip();

@@ -1,10 +1,11 @@
 //! Reverse-mode differentiation: each primitive's gradient is spelt in more primitives.
 
+use std::collections::BTreeMap;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI};
 
 use ipusim_codelets::expression::Operator::{self, *};
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_ops::{ConvKind, Operation, Pass};
+use ipusim_ops::{Combine, ConvKind, Operation, Pass};
 
 use super::layers::Whitening;
 use super::{Net, Node, Op, Value};
@@ -13,39 +14,62 @@ use crate::model::about;
 /// Past this a bell curve is 0 even in f32, and the cube of its argument still fits f16.
 const BELL_EDGE: f64 = 15.0;
 
-type Named<'n> = (String, Value<'n>);
+/// Where the backward pass starts: each element of `loss` has this gradient.
+pub struct Seed<'a, 'n> {
+    pub name: &'a str,
+    pub loss: Value<'n>,
+    pub gradient: f64,
+}
+
+pub struct Backward<'n> {
+    /// The gradient of each input and weight that has any, by its id and by the stage that it is
+    /// read in. Where there are micro-batches, it is one's share.
+    pub gradients: BTreeMap<(usize, usize), Value<'n>>,
+    /// For each node of the backward pass, the forward node that it is made for.
+    pub origins: Vec<usize>,
+}
 
 impl<'n> Net<'n> {
-    /// The gradient of the sum of `losses` for each of `variables`, as `grad_NAME`.
-    pub fn gradients(
+    /// Appends the backward pass. `stage_of` is asked about forward nodes.
+    pub fn backward(
         &'n self,
-        losses: &[Named<'n>],
-        variables: &[Named<'n>],
-    ) -> Result<Vec<Named<'n>>> {
+        seeds: &[Seed<'_, 'n>],
+        stage_of: impl Fn(Value) -> usize,
+    ) -> Result<Backward<'n>> {
         let forward = self.nodes().clone();
-        let mut sums = Sums(vec![None; forward.len()]);
-        for (name, loss) in losses.iter().filter(|(_, loss)| loss.needs_grad) {
+        let mut sums =
+            Sums { nodes: vec![None; forward.len()], variables: BTreeMap::new(), stage: 0 };
+        let (first, mut origins) = (forward.len(), Vec::new());
+        for &Seed { name, loss, gradient } in seeds.iter().filter(|seed| seed.loss.needs_grad) {
             self.set_label(format!("seed({name})"));
-            sums.add(loss, loss.filled_like(1.0)?)?;
+            sums.stage = stage_of(loss);
+            // To take the layout of a total, the backward pass would have to wait for it.
+            let seed = match loss.varies || self.ways.is_none() {
+                true => loss.filled_like(gradient)?,
+                false => self.number(loss.ty, gradient)?.broadcast(&loss.shape)?,
+            };
+            sums.add(loss, seed)?;
+            origins.resize(self.nodes().len() - first, loss.id);
         }
-        for node in forward.into_iter().rev().filter(|node| !node.args.is_empty()) {
-            let Some(dy) = sums.0[node.id] else { continue };
+        for node in forward.into_iter().rev() {
+            let Some(dy) = sums.nodes[node.id] else { continue };
             self.set_label(format!("{}/grad", node.label));
+            sums.stage = stage_of(node);
             let blame = |error| about(format_args!("the gradient of `{}`", node.label), error);
             node.backward(dy, &mut sums).map_err(blame)?;
+            origins.resize(self.nodes().len() - first, node.id);
         }
-        let gradient = |(name, variable): &Named<'n>| {
-            self.set_label(format!("zero(grad_{name})"));
-            let zeros =
-                || self.add(Op::Filled(variable.ty.word(0.0)), &[], variable.ty, &variable.shape);
-            Ok((format!("grad_{name}"), sums.0[variable.id].map_or_else(zeros, Ok)?))
-        };
-        variables.iter().map(gradient).collect()
+        Ok(Backward { gradients: sums.variables, origins })
     }
 }
 
 /// Each forward node's gradient so far.
-struct Sums<'n>(Vec<Option<Value<'n>>>);
+struct Sums<'n> {
+    nodes: Vec<Option<Value<'n>>>,
+    /// A weight that two stages read has a sum in each, so that no micro-batch sends one over the links.
+    variables: BTreeMap<(usize, usize), Value<'n>>,
+    stage: usize,
+}
 
 impl<'n> Sums<'n> {
     /// `gradient` has the shape that `value` was broadcast to.
@@ -54,8 +78,13 @@ impl<'n> Sums<'n> {
         let was_stretched = |&dim: &usize| dim < added || value.shape[dim - added] == 1;
         let dims = Vec::from_iter((0..gradient.rank()).filter(was_stretched));
         let gradient = gradient.sum(&dims)?.reshape(&value.shape)?;
-        let sum = &mut self.0[value.id];
-        *sum = Some(sum.map_or(Ok(gradient), |earlier| earlier.plus(gradient))?);
+        let added = |earlier: Option<Value<'n>>| earlier.map_or(Ok(gradient), |x| x.plus(gradient));
+        if value.args.is_empty() {
+            let key = (value.id, self.stage);
+            self.variables.insert(key, added(self.variables.get(&key).copied())?);
+        } else {
+            self.nodes[value.id] = Some(added(self.nodes[value.id])?);
+        }
         Ok(())
     }
 }
@@ -96,9 +125,18 @@ impl<'n> Node<'n> {
             Op::Reduce { operation, ref dims, scale } => {
                 self.through_reduction(operation, dims, dy.scaled(scale)?)
             }
-            Op::Gather(dim) => {
-                dy.derive(Op::ScatterAdd(dim), &[other, x.filled_like(0.0)?], &x.shape)
+            // Each micro-batch has a share of `dy`. The result is to lie with the terms.
+            Op::Total(Operation::Add) => x.filled_like(1.0)?.times(dy.total(Operation::Add)?),
+            Op::Total(_) => {
+                let wins = x.binary(Eq, self)?.cast(x.ty)?;
+                wins.times(dy.total(Operation::Add)?.over(wins.total(Operation::Add)?)?)
             }
+            Op::Gather(dim) => {
+                let op = Op::Scatter { dim, combine: None };
+                dy.derive(op, &[other, x.filled_like(0.0)?], &x.shape)
+            }
+            Op::Scatter { combine, .. } => self.through_scatter(combine, index == 0, dy),
+            Op::CumSum { dim, exclusive, reverse } => dy.cumsum(dim, exclusive, !reverse),
             Op::Softmax { dim, log: false } => dy.minus(dy.times(self)?.sum(&[dim])?)?.times(self),
             Op::Softmax { dim, log: true } => dy.minus(self.unary(Exp)?.times(dy.sum(&[dim])?)?),
             Op::Matmul(pass) if index == 0 => {
@@ -129,6 +167,42 @@ impl<'n> Node<'n> {
                 row(dy, 0)?.minus(spread.times(row(dy, 1)?)?)?.scaled(share)
             }
             _ => unreachable!("only the backward pass has the other primitives"),
+        }
+    }
+
+    /// The gradient of the updates, or else of the table, as in PyTorch.
+    fn through_scatter(
+        &'n self,
+        combine: Option<Combine>,
+        of_updates: bool,
+        dy: Value<'n>,
+    ) -> Result<Value<'n>> {
+        let [updates, indices, table] = [0, 1, 2].map(|arg| self.args[arg]);
+        let own = if of_updates { updates } else { table };
+        let beside_own = |x: Value<'n>| if of_updates { x.gather(indices, 0) } else { Ok(x) };
+        let count = |in_table: Value<'n>, in_updates: Value<'n>| {
+            in_table.cast(self.ty)?.scatter(indices, in_updates.cast(self.ty)?, None)
+        };
+        match combine {
+            Some(Combine::Replace) if !of_updates => {
+                dy.scatter(indices, updates.filled_like(0.0)?, combine)
+            }
+            None | Some(Combine::Replace) => beside_own(dy),
+            Some(Combine::Mul) => {
+                // The product of the others, without dividing by zero.
+                let is_zero = |x: Value<'n>| x.binary(Eq, 0.0);
+                let safe = |x: Value<'n>| x.unless(is_zero(x)?, 1.0);
+                let product = safe(table)?.scatter(indices, safe(updates)?, combine)?;
+                let zeros = beside_own(count(is_zero(table)?, is_zero(updates)?)?)?;
+                let others = beside_own(product.times(dy)?)?.over(safe(own)?)?;
+                others.when(zeros.binary(Eq, is_zero(own)?.cast(self.ty)?)?, 0.0)
+            }
+            Some(_) => {
+                // Ties share it.
+                let wins = [table.binary(Eq, self)?, updates.binary(Eq, self.gather(indices, 0)?)?];
+                beside_own(dy.over(count(wins[0], wins[1])?)?)?
+                    .when(wins[usize::from(of_updates)], 0.0)
+            }
         }
     }
 
@@ -201,6 +275,11 @@ impl<'n> Node<'n> {
             (Exp, _) => dy.times(y),
             (Expm1, _) => dy.times(a.unary(Exp)?),
             (Log, _) => dy.over(a),
+            (Log1p, _) => dy.over(a.plus(1.0)?),
+            (Atan2, _) => {
+                let along = if index == 0 { b } else { a.unary(Neg)? };
+                dy.times(along.over(a.unary(Square)?.plus(b.unary(Square)?)?)?)
+            }
             (Tanh, _) => dy.binary(TanhGrad, y),
             (Sigmoid, _) => dy.binary(SigmoidGrad, y),
             (Relu, _) => dy.binary(ReluGrad, y),
@@ -227,11 +306,17 @@ impl<'n> Node<'n> {
             (Pow, 0) => {
                 dy.times(a.binary(Pow, b.minus(1.0)?.when(b.binary(Ne, 0.0)?, 0.0)?)?.times(b)?)
             }
-            (Pow, _) => dy.times(y)?.times(a.when(a.binary(Gt, 0.0)?, 1.0)?.unary(Log)?),
+            (Pow, _) => {
+                let is_pole = a.binary(Eq, 0.0)?.binary(And, b.binary(Lt, 0.0)?)?;
+                let has_slope = a.binary(Gt, 0.0)?.binary(Or, is_pole)?;
+                dy.times(y)?.times(a.when(has_slope, 1.0)?.unary(Log)?)
+            }
             (Min | Max, _) => {
-                // A tie shares it.
-                let lost = truth(self.args[1 - index].binary(Eq, y))?;
-                dy.times(truth(self.args[index].binary(Eq, y))?.minus(lost)?.plus(1.0)?.times(0.5)?)
+                // A tie shares it, and if there is a NaN both get it all.
+                let (own, other) = (self.args[index], self.args[1 - index]);
+                let has_lost = own.binary(if operator == Max { Lt } else { Gt }, other)?;
+                let share = dy.times(0.5)?.when(own.binary(Eq, other)?, dy)?;
+                self.net.number(dy.ty, 0.0)?.when(has_lost, share)
             }
             // As the op `clip_grad`: a result that is on a bound passes nothing to the input.
             (Clamp, 0) => dy.times(truth(y.binary(Ne, b)?.binary(And, y.binary(Ne, c)?))?),

@@ -2,7 +2,7 @@
 
 use ipusim_codelets::expression::Operator;
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_ops::{ConvKind, Pass, PoolKind};
+use ipusim_ops::{ConvKind, Direction, Pass, PoolKind};
 
 use super::arithmetic::same_type;
 use super::{Node, Op, Value};
@@ -23,25 +23,60 @@ pub struct Window {
 }
 
 impl Window {
+    /// A kernel that takes steps of 1 over a field with no padding.
+    pub fn plain(kernel: Vec<u64>) -> Self {
+        let [stride, dilation, lower, upper] = [1, 1, 0, 0].map(|each| vec![each; kernel.len()]);
+        Self { kernel, stride, dilation, lower, upper, groups: 1, count_padding: false }
+    }
+
     /// How much of a field dimension the kernel reaches over.
     pub fn span(&self, axis: usize) -> u64 {
         (self.kernel[axis] - 1) * self.dilation[axis] + 1
     }
 
-    /// The shape of the result, with these channels, for activations `x`.
-    pub fn result(&self, x: Value, channels: u64) -> Result<Vec<u64>> {
+    /// The shape of the result, with these channels, for activations `x`. A dimension of it is 0 if
+    /// the kernel passes the padded field by less than so many `strides`.
+    fn result_within(&self, x: Value, channels: u64, strides: u64) -> Result<Vec<u64>> {
         let field = x.shape[2..].iter().enumerate().map(|(axis, len)| {
-            let room = (self.lower[axis] + len + self.upper[axis]).checked_sub(self.span(axis));
-            room.map(|room| room / self.stride[axis] + 1).ok_or_else(|| {
-                diagnostic!(
+            let (padded, stride) = (self.lower[axis] + len + self.upper[axis], self.stride[axis]);
+            match padded.checked_sub(self.span(axis)) {
+                Some(room) => Ok(room / stride + 1),
+                None if self.span(axis) - padded < strides * stride => Ok(0),
+                None => Err(diagnostic!(
                     BadShape,
                     "the kernel {:?} does not fit in {x}, even padded",
                     self.kernel
-                )
-            })
+                )),
+            }
         });
         [Ok(x.shape[0]), Ok(channels)].into_iter().chain(field).collect()
     }
+
+    /// The shape of a convolution's result, with these channels, for activations `x`.
+    pub fn result(&self, x: Value, channels: u64) -> Result<Vec<u64>> {
+        self.result_within(x, channels, 0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cell {
+    Rnn,
+    Gru,
+    Lstm,
+}
+
+/// The keys of a recurrent layer, whose arguments are ONNX's inputs.
+#[derive(Debug)]
+pub struct Recurrent {
+    pub cell: Cell,
+    /// Which of the optional inputs it has.
+    pub has: [bool; 5],
+    pub direction: Direction,
+    /// As expressions of `map`.
+    pub activations: Vec<String>,
+    pub clip: Option<f64>,
+    /// `linear_before_reset` for a GRU, and `input_forget` for an LSTM.
+    pub is_variant: bool,
 }
 
 /// What a whitened value was made of.
@@ -94,12 +129,25 @@ impl<'n> Node<'n> {
 
     pub fn pool(&'n self, kind: PoolKind, window: &Window) -> Result<Value<'n>> {
         self.must_be_float()?;
-        self.derive(Op::Pool(kind, window.clone()), &[], &window.result(self, self.shape[1])?)
+        // onnxruntime gives an empty result this far.
+        let shape = window.result_within(self, self.shape[1], 2)?;
+        self.derive(Op::Pool(kind, window.clone()), &[], &shape)
     }
 
     pub fn softmax(&'n self, dim: usize, log: bool) -> Result<Value<'n>> {
         self.must_be_float()?;
         self.derive(Op::Softmax { dim, log }, &[], &self.shape)
+    }
+
+    pub fn cumsum(&'n self, dim: usize, exclusive: bool, reverse: bool) -> Result<Value<'n>> {
+        let plain = |x: Value<'n>| x.derive(Op::CumSum { dim, exclusive, reverse }, &[], &x.shape);
+        // A mask's sums, which are the usual ones, cannot wrap round.
+        let is_mask = matches!(self.op, Op::Cast) && self.args[0].ty == Type::BOOL;
+        match self.ty {
+            Type::BOOL => Err(diagnostic!(BadType, "{self} must be of numbers")),
+            Type::I64 if !is_mask => plain(self)?.checked_by(|| plain(self.cast(Type::Single)?)),
+            _ => plain(self),
+        }
     }
 
     /// The index of the greatest or `least` along `dim`, which stays with a size of 1.

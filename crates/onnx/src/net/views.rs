@@ -1,16 +1,13 @@
-//! The primitives that only rearrange or pick elements.
+//! The primitives that only rearrange elements.
 
 use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_region::checked_len;
 
 use super::arithmetic::{broadcast_shape, same_type};
 use super::{Net, Node, Op, Value};
-use crate::types::{Type, Word};
 
 /// A join of joins becomes one join, up to this many parts.
 const MOST_PARTS_SPLICED: usize = 64;
-/// Up to this many constant indices are looked at, in case they are a plain slice.
-const MOST_INDICES_EXAMINED: u64 = 1 << 16;
 
 impl<'n> Net<'n> {
     pub fn concat(&'n self, parts: &[Value<'n>], dim: usize) -> Result<Value<'n>> {
@@ -53,6 +50,30 @@ impl<'n> Node<'n> {
     /// With a new dimension of 1 at `dim`.
     pub fn unsqueeze(&'n self, dim: usize) -> Result<Value<'n>> {
         self.reshape(&[&self.shape[..dim], &[1], &self.shape[dim..]].concat())
+    }
+
+    /// With dimensions of 1 in front, up to `rank`.
+    pub fn with_rank(&'n self, rank: usize) -> Result<Value<'n>> {
+        self.reshape(&[&vec![1; rank.saturating_sub(self.rank())], &self.shape[..]].concat())
+    }
+
+    /// This vector, along dimension `dim` of `rank`.
+    pub fn along(&'n self, dim: usize, rank: usize) -> Result<Value<'n>> {
+        self.reshape(&Vec::from_iter((0..rank).map(|own| if own == dim { self.len() } else { 1 })))
+    }
+
+    /// NumPy's `moveaxis`.
+    pub fn moved(&'n self, from: usize, to: usize) -> Result<Value<'n>> {
+        let mut order = Vec::from_iter((0..self.rank()).filter(|&dim| dim != from));
+        order.insert(to, from);
+        self.transpose(&order)
+    }
+
+    /// With each entry of a dimension so many times over.
+    pub fn repeat_each(&'n self, dim: usize, times: u64) -> Result<Value<'n>> {
+        let copies = self.unsqueeze(dim + 1)?;
+        let copies = copies.broadcast(&copies.shape_with(dim + 1, times))?;
+        copies.reshape(&self.shape_with(dim, self.shape[dim] * times))
     }
 
     /// Dimension `order[i]` becomes dimension `i`.
@@ -128,35 +149,14 @@ impl<'n> Node<'n> {
         self.pad(dim, margins, self.net.number(self.ty, 0.0)?)
     }
 
+    /// Zeros of its type to combine it with: a constant if it is one, and else filled by the device.
+    pub fn zeros(&'n self, shape: &[u64]) -> Result<Value<'n>> {
+        let op = if self.is_known { Op::Uniform } else { Op::Filled };
+        self.net.add(op(self.ty.word(0.0)), &[], self.ty, shape)
+    }
+
     /// A value of its type, shape and layout that the device fills with `number`.
     pub fn filled_like(&'n self, number: f64) -> Result<Value<'n>> {
         self.derive(Op::Filled(self.ty.word(number)), &[], &self.shape)
     }
-
-    /// NumPy's `take`.
-    pub fn gather(&'n self, indices: Value<'n>, dim: usize) -> Result<Value<'n>> {
-        if indices.ty.is_float() || indices.ty == Type::BOOL {
-            return Err(diagnostic!(BadType, "the indices {indices} are not integers"));
-        }
-        let shape = [&self.shape[..dim], &indices.shape, &self.shape[dim + 1..]].concat();
-        if indices.is_known && (1..=MOST_INDICES_EXAMINED).contains(&indices.len()) {
-            let words = indices.evaluate()?;
-            let places = words.iter().map(|&index| place(index, self.shape[dim]));
-            let places = places.collect::<Result<Vec<_>>>()?;
-            let step = places.get(1).map_or(1, |second| second - places[0]);
-            if step != 0 && places.array_windows().all(|[a, b]| b - a == step) {
-                return self.strided(dim, places[0] as u64, indices.len(), step)?.reshape(&shape);
-            }
-        }
-        self.derive(Op::Gather(dim), &[indices], &shape)
-    }
-}
-
-/// The entry that an index picks among `len`. A negative one counts from the end.
-pub(super) fn place(Word(index): Word, len: u64) -> Result<i64> {
-    let len = len as i64;
-    if !(-len..len).contains(&index) {
-        return Err(diagnostic!(IndexOutOfRange, "index {index} is outside an axis of {len}"));
-    }
-    Ok(index.rem_euclid(len))
 }

@@ -221,7 +221,11 @@ mod tests {
 
     fn small_axes() -> impl Iterator<Item = Axis> {
         (0..3 * 3 * 3 * 3 * 4 * 4 * 5).map(|mut n: usize| {
-            let mut pick = |choices: &[i64]| (choices[n % choices.len()], n /= choices.len()).0;
+            let mut pick = |choices: &[i64]| {
+                let choice = choices[n % choices.len()];
+                n /= choices.len();
+                choice
+            };
             let [input, kernel, output] =
                 [[1, 2, 5], [1, 2, 3], [1, 3, 6]].map(|n| pick(&n) as u64);
             let (stride, offset) = (pick(&[1, 2, 3]), pick(&[-3, 0, 1, 2, 6]));

@@ -69,9 +69,10 @@ macro_rules! conv_op {
 
         impl Op for $name {
             const NAME: &str = $word;
+            const TAKES_F8: bool = true;
             type Output = Tensor;
 
-            fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+            fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
                 ConvStep::from(self.clone()).request(graph)?.build(graph)
             }
         }
@@ -155,8 +156,8 @@ choice_param!(ConvKind { "conv" => Forward, "conv_input_grad" => InputGrad, "con
 impl ConvStep {
     pub(super) fn request(&self, graph: &mut Graph) -> Result<Request> {
         let ([a, b], groups) = (&self.inputs, self.groups);
-        operand_type(graph, &self.inputs)?;
-        let forward = (self.forward_geometry()).map_err(|fault| {
+        let dtype = operand_type(graph, &self.inputs)?;
+        let forward = (self.forward_geometry(dtype)).map_err(|fault| {
             about(graph, fault.code, &self.inputs, fault.message).in_key(fault.key)
         })?;
         let activations = |tensor| External::Activations.internal(tensor, groups);
@@ -196,7 +197,7 @@ impl ConvStep {
         Request::new(graph, (geometry, operands), steering, (&self.out, external, a.rank()), update)
     }
 
-    fn forward_geometry(&self) -> Result<Geometry, Fault> {
+    fn forward_geometry(&self, dtype: ipusim_vertex::DType) -> Result<Geometry, Fault> {
         let ([a, b], groups) = (self.inputs.each_ref().map(Tensor::shape), self.groups);
         let axes = field_rank(a.len())?;
         if a.len() != b.len() {
@@ -263,6 +264,6 @@ impl ConvStep {
                 "a kernel of {kernel:?} over a field of {field:?} makes a field of {made:?}, but dy has {dy:?}"
             )));
         }
-        Ok(Geometry { dtype: self.inputs[0].dtype(), groups, batch: a[0], inputs, outputs, axes })
+        Ok(Geometry { dtype, groups, batch: a[0], inputs, outputs, axes })
     }
 }

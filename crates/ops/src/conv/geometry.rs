@@ -34,6 +34,11 @@ impl Geometry {
         Self { dtype, groups, batch: m, inputs: k, outputs: n, axes: PerAxis::new() }
     }
 
+    /// The type of the output. Products of 8-bit floats are f16.
+    pub fn result_type(&self) -> DType {
+        if self.dtype.is_f8() { DType::F16 } else { self.dtype }
+    }
+
     /// The internal shapes of the input, the weights and the output.
     pub fn shapes(&self) -> [Vec<u64>; 3] {
         let shape = |outer, inner, size: fn(&Axis) -> u64| {

@@ -1,19 +1,20 @@
-//! Grouped layouts: boxes of an operand, each dealt out in its own order over a set of tiles.
+//! Grouped layouts: boxes of an operand, each shared out in its own order over a set of tiles.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use ipusim_diagnostic::Result;
+use ipusim_graph::internal::*;
 use ipusim_graph::{Edge, Graph, RegionPiece, Tensor};
-use ipusim_region::{Layout, Pattern, Piece, Split, TensorId, TileId, View};
+use ipusim_region::{KEY, Layout, Piece, Split, TensorId, TileId, VALUE, View};
 use ipusim_vertex::DType;
 use rustc_hash::FxHashMap;
 
 use super::axis::len;
-use super::indexing::{Coordinates, FIELD, GROUPS, INNER, Indexing, OUTER, PLACE, RANK};
+use super::indexing::{Coordinates, FIELD, GROUPS, INNER, Indexing, OUTER, PLACE, Padding, RANK};
 
 /// A box of coordinates. Along a field axis it may reach into the padding.
-pub(crate) type Block = [Range<i64>; RANK];
+pub(crate) type Cuboid = [Range<i64>; RANK];
 
 pub(crate) fn signed(range: &Range<u64>) -> Range<i64> {
     range.start as i64..range.end as i64
@@ -23,7 +24,7 @@ pub(crate) fn unsigned(range: &Range<i64>) -> Range<u64> {
     range.start as u64..range.end as u64
 }
 
-pub(crate) fn volume(block: &Block) -> u64 {
+pub(crate) fn volume(block: &Cuboid) -> u64 {
     block.iter().fold(1, |volume, side| volume.saturating_mul((side.end - side.start) as u64))
 }
 
@@ -60,12 +61,14 @@ impl Order {
         Self { grain: [groups, outputs, inputs], nesting: [GROUPS, OUTER, INNER] }
     }
 
-    /// The same nesting, with the grains cut down to divide `shape`.
-    pub fn fitted(self, shape: &[u64]) -> Self {
-        Self {
-            grain: std::array::from_fn(|axis| num_integer::gcd(self.grain[axis], shape[axis])),
-            ..self
+    /// The same nesting, with each grain cut down to divide `shape`, unless that would leave less
+    /// than a `vector` of the innermost.
+    fn fitted(self, shape: &[u64], vector: u64) -> Self {
+        let mut grain = std::array::from_fn(|axis| num_integer::gcd(self.grain[axis], shape[axis]));
+        if grain[INNER] < vector.min(shape[INNER]) {
+            grain[INNER] = self.grain[INNER];
         }
+        Self { grain, ..self }
     }
 
     /// The elements in a grain.
@@ -78,7 +81,7 @@ impl Order {
     }
 
     /// For each axis, the places from one grain to the next and from one element of a grain to the next.
-    fn strides(&self, block: &Block) -> [[i64; 2]; RANK] {
+    fn strides(&self, block: &Cuboid) -> [[i64; 2]; RANK] {
         let (mut strides, mut stride) = ([[0; 2]; RANK], 1);
         for axis in (0..FIELD).rev() {
             strides[axis][1] = stride;
@@ -92,7 +95,7 @@ impl Order {
     }
 
     /// The coordinates and places of `block`, which is whole grains and not empty.
-    pub fn nest(&self, block: &Block) -> Coordinates {
+    pub fn nest(&self, block: &Cuboid) -> Coordinates {
         let mut nest =
             Coordinates::point(std::array::from_fn(|t| block.get(t).map_or(0, |side| side.start)));
         for (axis, [between, within]) in self.strides(block).into_iter().enumerate() {
@@ -110,7 +113,7 @@ impl Order {
     }
 
     /// The part `nest` of `block` as (its own place, its place in `block`).
-    pub fn within(&self, block: &Block, mut nest: Coordinates) -> Piece {
+    pub fn within(&self, block: &Cuboid, mut nest: Coordinates) -> Piece {
         let strides = self.strides(block);
         nest.base.iter_mut().zip(block).for_each(|(at, side)| *at -= side.start);
         nest.map(|at| {
@@ -134,15 +137,24 @@ pub(crate) struct Share {
 
 /// A block's shares, in order.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Dealt(pub Vec<Share>);
+pub(crate) struct Shares(pub Vec<Share>);
 
 impl Share {
+    /// Its places in whole grains over `tiles`, before it is stored.
+    pub fn cut(&self, grain: u64, tiles: &[TileId]) -> Vec<Self> {
+        let Shares(mut parts) = Shares::new(len(&self.places), grain, 1, tiles);
+        for Self { places, .. } in &mut parts {
+            *places = self.places.start + places.start..self.places.start + places.end;
+        }
+        parts
+    }
+
     pub fn edge(&self, dtype: DType) -> Edge {
         Edge::slots(self.home.0, dtype, self.tile, self.home.1, len(&self.places))
     }
 }
 
-impl Dealt {
+impl Shares {
     /// `len` elements over the first of `tiles`, in grains, with about `least` or more on each.
     pub fn new(len: u64, grain: u64, least: u64, tiles: &[TileId]) -> Self {
         let parts = Split::new(len, grain, tiles.len() as u64, least).parts().zip(tiles);
@@ -151,14 +163,14 @@ impl Dealt {
 
     /// Adds where the elements of a piece of (anything, place) are.
     pub fn locate(&self, piece: Piece, found: &mut Vec<RegionPiece>) {
-        let (piece, shares) = (piece.sorted_by(1), &self.0);
-        let bounds = piece.bounds(1);
+        let (piece, shares) = (piece.sorted_by(VALUE), &self.0);
+        let bounds = piece.bounds(VALUE);
         let first = shares.partition_point(|share| share.places.end as i64 <= bounds.start);
         for share in
             shares[first..].iter().take_while(|share| (share.places.start as i64) < bounds.end)
         {
-            piece.clip(1, signed(&share.places), &mut |part| {
-                let piece = part.shifted(1, share.home.1 as i64 - share.places.start as i64);
+            piece.clip(VALUE, signed(&share.places), &mut |part| {
+                let piece = part.shifted(VALUE, share.home.1 as i64 - share.places.start as i64);
                 found.push(RegionPiece { tensor: share.home.0, tile: Some(share.tile), piece });
             });
         }
@@ -166,7 +178,7 @@ impl Dealt {
 }
 
 /// Says that `blocks` are in `tensor`, each share after those that its tile has already.
-pub(crate) fn settle(blocks: &mut [Dealt], tensor: TensorId) {
+pub(crate) fn settle(blocks: &mut [Shares], tensor: TensorId) {
     let mut used = FxHashMap::<TileId, u64>::default();
     for share in blocks.iter_mut().flat_map(|block| &mut block.0) {
         let used = used.entry(share.tile).or_default();
@@ -180,7 +192,7 @@ pub(crate) fn store(
     graph: &mut Graph,
     name: &str,
     dtype: DType,
-    blocks: &mut [Dealt],
+    blocks: &mut [Shares],
 ) -> Result<Tensor> {
     let shares = blocks.iter().flat_map(|block| &block.0);
     let layout = Layout::from_runs(shares.map(|share| (share.tile, len(&share.places))));
@@ -195,14 +207,14 @@ pub(crate) fn id_of(tensor: &Tensor) -> TensorId {
     tensor.view().whole_tensor().expect("a new tensor is whole")
 }
 
-/// An operand that is cut into a grid of cells, each dealt over the tiles that use it.
+/// An operand that is cut into a grid of cells, each shared over the tiles that use it.
 #[derive(Clone, Debug)]
 pub(crate) struct Homes {
     pub order: Order,
     /// The edges of the cells along each axis, in rising order.
     cuts: [Vec<u64>; RANK],
     /// In row-major order.
-    pub cells: Vec<Dealt>,
+    pub cells: Vec<Shares>,
 }
 
 impl Homes {
@@ -210,18 +222,26 @@ impl Homes {
     pub fn new(
         order: Order,
         cuts: [Vec<u64>; RANK],
-        mut deal: impl FnMut([u64; RANK], u64) -> Dealt,
+        mut deal: impl FnMut([u64; RANK], u64) -> Shares,
     ) -> Self {
         let mut homes = Self { order, cuts, cells: Vec::new() };
         homes.cells = homes.indices().map(|cell| deal(cell, volume(&homes.block(cell)))).collect();
         homes
     }
 
-    /// A tensor of this internal shape, in one cell over all of `tiles`.
-    pub fn spread(order: Order, shape: &[u64], least: u64, tiles: &[TileId]) -> Self {
-        let order = order.fitted(shape);
-        let cuts = std::array::from_fn(|axis| vec![0, shape.get(axis).copied().unwrap_or(1)]);
-        Self::new(order, cuts, |_, len| Dealt::new(len, order.area(), least, tiles))
+    /// A tensor of this internal shape, in one cell over all of `tiles`, in grains that are whole
+    /// vectors where they can be and with about `least` elements or more on each.
+    pub fn spread(
+        order: Order,
+        shape: &[u64],
+        (vector, least): (u64, u64),
+        tiles: &[TileId],
+    ) -> Self {
+        let order = order.fitted(shape, vector);
+        let len = |axis: usize| shape.get(axis).copied().unwrap_or(1);
+        let cuts =
+            std::array::from_fn(|x| vec![0, len(x).next_multiple_of(order.grain_of(x) as u64)]);
+        Self::new(order, cuts, |_, len| Shares::new(len, order.area(), least, tiles))
     }
 
     /// The size of each axis.
@@ -234,7 +254,7 @@ impl Homes {
         indices(self.cuts.each_ref().map(|cuts| 0..cuts.len() as u64 - 1))
     }
 
-    pub fn block(&self, cell: [u64; RANK]) -> Block {
+    pub fn block(&self, cell: [u64; RANK]) -> Cuboid {
         std::array::from_fn(|axis| {
             let cuts = &self.cuts[axis][cell[axis] as usize..];
             cuts[0] as i64..cuts[1] as i64
@@ -265,35 +285,36 @@ impl Homes {
         cells: Range<usize>,
         indexing: &Indexing,
         view: &View,
-        mut visit: impl FnMut(&Share, &mut Vec<(TensorId, Piece)>, &mut Vec<Pattern>) -> Option<()>,
+        mut visit: impl FnMut(&Share, &mut Vec<(TensorId, Piece)>, &mut Vec<Padding>) -> Option<()>,
     ) -> Option<()> {
         let (indexing, map) = (indexing.fused(), view.mapper());
         let (mut cell_pieces, mut cell_zeros) = (Vec::new(), Vec::new());
         let (mut pieces, mut zeros) = (Vec::new(), Vec::new());
-        for (cell, dealt) in self
+        for (cell, shares) in self
             .indices()
             .zip(&self.cells)
             .take(cells.end)
             .skip(cells.start)
-            .filter(|(_, dealt)| !dealt.0.is_empty())
+            .filter(|(_, shares)| !shares.0.is_empty())
         {
             cell_pieces.clear();
             cell_zeros.clear();
             indexing.map(self.order.nest(&self.block(cell)), &mut cell_zeros, &mut |piece| {
-                map(piece, &mut |tensor, piece| cell_pieces.push((tensor, piece.sorted_by(0))));
+                map(piece, &mut |tensor, piece| cell_pieces.push((tensor, piece.sorted_by(KEY))));
             });
-            for share in &dealt.0 {
+            for share in &shares.0 {
                 pieces.clear();
                 zeros.clear();
                 let places = signed(&share.places);
                 for (tensor, piece) in &cell_pieces {
-                    piece.clip(0, places.clone(), &mut |part| {
-                        pieces.push((*tensor, part.shifted(0, -places.start)));
+                    piece.clip(KEY, places.clone(), &mut |part| {
+                        pieces.push((*tensor, part.shifted(KEY, -places.start)));
                     });
                 }
-                for pattern in &cell_zeros {
-                    pattern.clip(0, places.clone(), &mut |part| {
-                        zeros.push(part.shifted(0, -places.start).sorted_by(0));
+                for padding in &cell_zeros {
+                    padding.places.clip(KEY, places.clone(), &mut |part| {
+                        let places = part.shifted(KEY, -places.start).sorted_by(KEY);
+                        zeros.push(Padding { places, ..*padding });
                     });
                 }
                 visit(share, &mut pieces, &mut zeros)?;
@@ -317,9 +338,9 @@ impl Homes {
             let first = *used;
             for (_, piece) in pieces.drain(..) {
                 let slots = if zeros.is_empty() {
-                    piece.shifted(0, first)
+                    piece.shifted(KEY, first)
                 } else {
-                    piece.packed_from(0, *used)
+                    piece.packed_from(KEY, *used)
                 };
                 *used += slots.count();
                 placed.push((share.tile, slots));
@@ -341,10 +362,10 @@ impl Homes {
                 let (mut home, mut fits) = (None, zeros.is_empty());
                 for (id, piece) in pieces.drain(..) {
                     graph.layout(id).locate(piece, &mut |tile, piece| {
-                        let own = (id, (piece.base[1] - piece.base[0]) as u64);
+                        let own = (id, (piece.base[VALUE] - piece.base[KEY]) as u64);
                         fits &= tile == share.tile
                             && *home.get_or_insert(own) == own
-                            && piece.dims.iter().all(|dim| dim.step[0] == dim.step[1]);
+                            && piece.dims.iter().all(|dim| dim.step[KEY] == dim.step[VALUE]);
                     });
                 }
                 home.filter(|_| fits).map(|home| homes.push(home))
@@ -356,7 +377,7 @@ impl Homes {
     }
 }
 
-fn clip_to(nest: &Coordinates, block: &Block, from: usize, emit: &mut dyn FnMut(Coordinates)) {
+fn clip_to(nest: &Coordinates, block: &Cuboid, from: usize, emit: &mut dyn FnMut(Coordinates)) {
     let sticks_out = |&axis: &usize| {
         let bounds = nest.bounds(axis);
         bounds.start < block[axis].start || block[axis].end < bounds.end

@@ -42,14 +42,28 @@ impl From<Range<u64>> for Bound {
     }
 }
 
+/// Places that hold zeros.
+pub(crate) struct Padding {
+    pub places: Pattern,
+    /// Whether they stand for whole groups or output channels, whose results nobody reads.
+    pub is_spare: bool,
+}
+
+impl Padding {
+    /// The places of `nest`, which is out of bounds on `track`.
+    fn of(nest: &Coordinates, track: usize) -> Self {
+        Self { places: nest.track(PLACE), is_spare: track <= OUTER }
+    }
+}
+
 /// Emits the parts of `nest` that are within `bounds` on the tracks from `track` on, with those
 /// tracks divided, and gives the places of the rest to `zeros`.
 pub(crate) fn confine(
     mut nest: Coordinates,
     bounds: &[Bound],
     track: usize,
-    zeros: &mut Vec<Pattern>,
-    emit: &mut dyn FnMut(Coordinates, &mut Vec<Pattern>),
+    zeros: &mut Vec<Padding>,
+    emit: &mut dyn FnMut(Coordinates, &mut Vec<Padding>),
 ) {
     let Some(Bound { divisor, range }) = bounds.get(track) else { return emit(nest, zeros) };
     if *divisor != 1 {
@@ -66,7 +80,7 @@ pub(crate) fn confine(
             return;
         }
         if nest.base[track] % divisor != 0 {
-            return zeros.push(nest.track(PLACE));
+            return zeros.push(Padding::of(&nest, track));
         }
         nest.base[track] /= divisor;
         nest.dims.iter_mut().for_each(|dim| dim.step[track] /= divisor);
@@ -76,7 +90,7 @@ pub(crate) fn confine(
         return confine(nest, bounds, track + 1, zeros, emit);
     }
     for outside in [reach.start..inside.start, inside.end..reach.end] {
-        nest.clip(track, outside, &mut |part| zeros.push(part.track(PLACE)));
+        nest.clip(track, outside, &mut |part| zeros.push(Padding::of(&part, track)));
     }
     nest.clip(track, inside, &mut |part| confine(part, bounds, track + 1, zeros, emit));
 }
@@ -106,7 +120,7 @@ pub(crate) struct Indexing {
     axes: [Vec<Digit>; RANK],
     origin: [i64; SOURCES],
     bounds: [Bound; SOURCES],
-    /// Whether elements are repeated, skipped, or dealt from the field into the channels.
+    /// Whether elements are repeated, skipped, or moved from the field into the channels.
     is_expanded: bool,
 }
 
@@ -129,6 +143,11 @@ impl Indexing {
     /// The size of a transformed axis.
     pub fn size(&self, axis: usize) -> u64 {
         self.axes[axis].iter().map(|digit| digit.len).product()
+    }
+
+    /// The digits of a transformed axis that have more than one value.
+    pub fn digits_of(&self, axis: usize) -> usize {
+        self.axes[axis].iter().filter(|digit| digit.len > 1).count()
     }
 
     /// The size of one of the operand's own axes.
@@ -228,7 +247,7 @@ impl Indexing {
     }
 
     /// Emits pieces of (place, position in the operand), and gives the places of the zeros.
-    pub fn map(&self, nest: Coordinates, zeros: &mut Vec<Pattern>, emit: &mut dyn FnMut(Piece)) {
+    pub fn map(&self, nest: Coordinates, zeros: &mut Vec<Padding>, emit: &mut dyn FnMut(Piece)) {
         let sizes: [Bound; RANK] = std::array::from_fn(|axis| (0..self.size(axis)).into());
         confine(nest, &sizes, 0, zeros, &mut |nest, zeros| {
             self.align(nest, 0, 0, &mut |nest| {

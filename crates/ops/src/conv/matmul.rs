@@ -27,9 +27,10 @@ planned_params! {
 
 impl Op for Matmul {
     const NAME: &str = "matmul";
+    const TAKES_F8: bool = true;
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let ([a, b], dtype) = (&self.inputs, operand_type(graph, &self.inputs)?);
         let mismatch =
             |fault: &str| Err(about(graph, Code::BadShape, &self.inputs, fault).in_key("in"));

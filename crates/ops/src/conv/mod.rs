@@ -8,7 +8,6 @@
 mod axis;
 mod convolution;
 mod geometry;
-mod grouping;
 mod homes;
 mod indexing;
 mod lists;
@@ -27,6 +26,7 @@ mod window;
 pub use convolution::{Conv, ConvInputGrad, ConvKind, ConvStep, ConvWeightGrad};
 pub use matmul::Matmul;
 pub use multi::MultiConv;
+pub(crate) use plan::useful_splits;
 pub use plan::{ConvMethod, Pass};
-pub use pool::{Pool, PoolGrad, PoolKind};
+pub use pool::{Pool, PoolGrad, PoolKind, Ties};
 pub use request::AVAILABLE_MEMORY;

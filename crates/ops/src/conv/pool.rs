@@ -1,8 +1,9 @@
 //! `pool` and `pool_grad`: their keys, and the checks of those.
 
-use ipusim_codelets::conv::pool::Operation;
-use ipusim_diagnostic::{Code, Diagnostic, Result};
+use ipusim_codelets::conv::pool::PoolOperation;
+use ipusim_diagnostic::{Code, Diagnostic, Result, diagnostic};
 use ipusim_graph::{Graph, Tensor};
+use ipusim_vertex::DType;
 
 use super::axis::Axis;
 use super::geometry::Geometry;
@@ -11,7 +12,7 @@ use super::request::described;
 use super::shapes::External;
 use super::window::{Fault, Sliding, check_len, field_rank};
 use crate::params::{choice_param, params};
-use crate::{Op, Out};
+use crate::{Cast, Op, Out, Reduce, Scale};
 
 /// The longest field dimension: a vertex has a table entry for each position along it.
 const LONGEST_AXIS: u64 = 1 << 24;
@@ -32,8 +33,20 @@ pub enum PoolKind {
 
 choice_param!(PoolKind { "max" => Max, "average" => Average, "sum" => Sum });
 
+/// Which of the equal maxima of a window get its gradient.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ties {
+    /// Each gets all of it, as in PopLibs.
+    All,
+    /// The first in row-major order does, as in PyTorch. Finding it takes another pooling.
+    First,
+}
+
+choice_param!(Ties { "all" => All, "first" => First });
+
 macro_rules! pool_params {
-    ($(#[doc = $doc:literal])+ pub struct $name:ident { $($needed:tt)* }) => {
+    ($(#[doc = $doc:literal])+ pub struct $name:ident { $($needed:tt)* } $(optional { $($optional:tt)* })?) => {
         params! {
             $(#[doc = $doc])+
             pub struct $name {
@@ -58,14 +71,15 @@ macro_rules! pool_params {
                 padding_upper: Vec<u64> = Vec::new(),
                 /// Whether an average divides by the whole window, padding too; false by default.
                 count_padding: bool = false,
+                $($($optional)*)?
             }
         }
     };
 }
 
 pool_params! {
-    /// The maximum, average or sum of each window of each channel. Its cycles are derived from the
-    /// reduce vertices: Graphcore has published none.
+    /// The maximum, average or sum of each window of each channel. A window that is the whole
+    /// field is a `reduce`.
     pub struct Pool {
         /// x, as [batch, channels, field…].
         input as "in": Tensor,
@@ -73,11 +87,14 @@ pool_params! {
 }
 
 pool_params! {
-    /// The gradient of `pool`, whose keys it has. Every element that equals its window's maximum
-    /// gets that window's gradient. Its cycles are derived as those of `pool` are.
+    /// The gradient of `pool`, whose keys it has.
     pub struct PoolGrad {
         /// dy, and the x and y of the forward pass.
         inputs as "in": [Tensor; 3],
+    }
+    optional {
+        /// Which of the equal maxima of a window get its gradient; `all` by default.
+        ties: Ties = Ties::All,
     }
 }
 
@@ -85,12 +102,16 @@ impl Op for Pool {
     const NAME: &str = "pool";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let forward = self.geometry().map_err(|fault| self.error(graph, fault))?;
+        let is_whole = |axis: &Axis| axis.output == 1 && axis.taps_of(0).count == axis.input;
+        if !self.input.is_empty() && forward.axes.iter().all(is_whole) {
+            return self.reduce(graph, &forward);
+        }
         let operation = match self.kind {
-            PoolKind::Max => Operation::Max,
-            PoolKind::Average => Operation::Average,
-            PoolKind::Sum => Operation::Sum,
+            PoolKind::Max => PoolOperation::Max,
+            PoolKind::Average => PoolOperation::Average,
+            PoolKind::Sum => PoolOperation::Sum,
         };
         Pooling::new(&forward, operation, false, self.count_padding).build(
             graph,
@@ -104,7 +125,7 @@ impl Op for PoolGrad {
     const NAME: &str = "pool_grad";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let Self {
             inputs: [dy, input, y],
             kind,
@@ -116,6 +137,7 @@ impl Op for PoolGrad {
             padding_lower,
             padding_upper,
             count_padding,
+            ties,
         } = self.clone();
         let pool = Pool {
             input,
@@ -143,15 +165,61 @@ impl Op for PoolGrad {
             return Err(pool.error(graph, Fault::new(code, "in", message)));
         }
         let (operation, operands) = match kind {
-            PoolKind::Max => (Operation::MaxGrad, &[&dy, &y, &pool.input][..]),
-            PoolKind::Average => (Operation::AverageGrad, &[&dy][..]),
-            PoolKind::Sum => (Operation::Sum, &[&dy][..]),
+            PoolKind::Max if ties == Ties::First => return self.to_first(graph, &forward),
+            PoolKind::Max => (PoolOperation::MaxGrad, &[&dy, &y, &pool.input][..]),
+            PoolKind::Average => (PoolOperation::AverageGrad, &[&dy][..]),
+            PoolKind::Sum => (PoolOperation::Sum, &[&dy][..]),
         };
         Pooling::new(&forward, operation, true, count_padding).build(graph, operands, &self.out)
     }
 }
 
+impl PoolGrad {
+    /// Marks where each window's maximum is, and sends the gradient there.
+    fn to_first(&self, graph: &mut Graph, forward: &Geometry) -> Result<Tensor> {
+        let ([dy, x, _], dtype) = (&self.inputs, forward.dtype);
+        let taps: f64 = self.kernel.iter().map(|&len| len as f64).product();
+        // Marks are whole numbers in the activations' own type.
+        match dtype {
+            DType::F16 if taps > 2048.0 => {
+                let widen = |input| Cast::new(input).dtype(DType::F32).add_to(graph);
+                let [dy, x, y] = self.inputs.each_ref().map(widen);
+                let wide = Self { inputs: [dy?, x?, y?], out: Out::NEW, ..self.clone() };
+                let dx = graph.named("wide", |graph| wide.build(graph))?;
+                return Cast::new(dx).dtype(dtype).out(self.out.clone()).add_to(graph);
+            }
+            _ if taps > LONGEST_AXIS as f64 => {
+                let error = diagnostic!(Limit, "`first` takes windows of at most 2^24 elements");
+                return Err(error.in_key("ties"));
+            }
+            _ => {}
+        }
+        let finding = Pooling::new(forward, PoolOperation::ArgMax, false, false);
+        let marks = graph.named("arg_max", |graph| finding.build(graph, &[x], &Out::NEW))?;
+        Pooling::new(forward, PoolOperation::ArgMaxGrad, true, false).build(
+            graph,
+            &[dy, &marks],
+            &self.out,
+        )
+    }
+}
+
 impl Pool {
+    /// A reduction shares one window among tiles and workers, which the pooling vertices cannot.
+    fn reduce(&self, graph: &mut Graph, forward: &Geometry) -> Result<Tensor> {
+        let shape = External::Activations.shape(&forward.shapes()[2]);
+        self.out.checked(forward.dtype, &shape).map_err(|error| error.in_key("out"))?;
+        let counted = |axis: &Axis| if self.count_padding { axis.kernel } else { axis.input };
+        let divisor: f64 = forward.axes.iter().map(|axis| counted(axis) as f64).product();
+        let reduce = Reduce::new(&self.input, Vec::from_iter(2..shape.len() as i64));
+        let reduce = match self.kind {
+            PoolKind::Max => reduce.operation(crate::Operation::Max),
+            PoolKind::Average => reduce.scale(Scale::Number(divisor.recip() as f32)),
+            PoolKind::Sum => reduce,
+        };
+        reduce.out(self.out.clone()).build(graph)?.reshape(&shape)
+    }
+
     fn error(&self, graph: &Graph, fault: Fault) -> Diagnostic {
         Diagnostic::new(fault.code, format!("{}: {}", described(graph, &self.input), fault.message))
             .in_key(fault.key)

@@ -1,62 +1,61 @@
 //! The steps of a pooling, in either direction.
 //!
-//! Each tile makes one box of the result, from the inputs that its windows cover. A gradient is a
-//! pooling too, over the windows that each element of x was in.
+//! Each tile makes one [`Cell`] of the result, from the inputs that its windows cover. A gradient
+//! is a pooling too, over the windows that each element of x was in.
 
-use std::sync::Arc;
+mod cell;
+mod plan;
 
-use ipusim_codelets::conv::Amp;
-use ipusim_codelets::conv::pool::{self, AXES, Operation};
+use ipusim_codelets::conv::pool::{self, AXES, PoolOperation};
 use ipusim_diagnostic::Result;
+use ipusim_graph::internal::*;
 use ipusim_graph::{CodeletRef, ComputeSet, Graph, Recipe, Tensor};
-use ipusim_machine::Bytes;
+use ipusim_region::TileId;
 use ipusim_vertex::DType::U32;
-use num_integer::Integer;
 
 use super::axis::{Axis, Spans, len};
 use super::geometry::Geometry;
-use super::grouping::{Venue, regrouped};
-use super::homes::{Block, Dealt, Homes, Order, signed, unsigned};
-use super::indexing::{FIELD, INNER, Indexing, OUTER, RANK};
-use super::lower::{Edges, Operand, Window, Zeros, create_output, output_layout, tile_list};
-use super::plan::useful_splits;
+use super::homes::indices;
+use super::lower::tile_list;
 use super::request::tiles_for;
 use super::rows::part;
 use super::shapes::External;
+use crate::layouts::first_run;
+use crate::regroup::{TileChoice, regrouped};
 use crate::{Fill, Op, Out, regroup_into};
+use cell::{Cell, layout, nearest_tiles};
+use plan::{Band, Plan, Problem};
+
+/// The dimension of activations that has the channels.
+const CHANNELS: usize = 1;
 
 /// A pooling in either direction.
 #[derive(Clone)]
 pub(super) struct Pooling {
     geometry: Geometry,
-    /// The axes of the forward pass, and of this one.
+    /// The axes of the forward pass, and of this one. Those that the field lacks come first.
     forward: [Axis; AXES],
     axes: [Axis; AXES],
     codelet: pool::Pool,
+    is_gradient: bool,
     count_padding: bool,
-    /// The channels that lie innermost.
-    channels: u64,
 }
 
 impl Pooling {
     pub fn new(
         forward: &Geometry,
-        operation: Operation,
+        operation: PoolOperation,
         is_gradient: bool,
         count_padding: bool,
     ) -> Self {
         let geometry = if is_gradient { forward.input_gradient() } else { forward.clone() };
-        let [forward, axes] = [forward, &geometry].map(Geometry::all_axes);
-        let dtype = geometry.dtype;
-        let channels = geometry.outputs.gcd(&Amp::depth(dtype));
-        Self {
-            geometry,
-            forward,
-            axes,
-            codelet: pool::Pool { operation, dtype },
-            count_padding,
-            channels,
-        }
+        let [forward, axes] = [forward, &geometry].map(|geometry| {
+            let mut axes = geometry.all_axes();
+            axes.rotate_left(geometry.axes.len());
+            axes
+        });
+        let codelet = pool::Pool { operation, dtype: geometry.dtype };
+        Self { geometry, forward, axes, codelet, is_gradient, count_padding }
     }
 
     /// `operands` are the vertices' `in`, `pooled` and `source`, as far as they have them.
@@ -67,157 +66,201 @@ impl Pooling {
         let existing = out.checked(dtype, &shape).map_err(|error| error.in_key("out"))?;
         if operands[0].is_empty() || shape.contains(&0) {
             let nothing =
-                if self.codelet.operation == Operation::Max { f64::NEG_INFINITY } else { 0.0 };
+                if self.codelet.operation == PoolOperation::Max { f64::NEG_INFINITY } else { 0.0 };
             return Fill::new(nothing).out(out.clone()).dtype(dtype).shape(shape).build(graph);
         }
-        let (tiles, order) =
-            (tile_list(tiles_for(graph, [&self.geometry])), Order::activations(1, self.channels));
-        let mut transposes = graph.new_compute_set("regroup");
-        let operands = operands.iter().map(|tensor| {
-            let tensor = External::Activations.internal(tensor, 1)?;
-            let indexing = Indexing::of(tensor.shape());
-            if !graph.is_mapped(&tensor) {
-                let homes = Homes::spread(order, tensor.shape(), order.area(), &tiles);
-                graph.offer_layout(&tensor, &Arc::new(homes.layout(&indexing, tensor.shape())));
-            }
-            let tensor = regrouped(
-                graph,
-                &mut transposes,
-                &tensor,
-                (INNER, self.channels),
-                Venue::Spread(&tiles),
-            )?;
-            Ok(Operand::in_place(tensor, indexing, order))
-        });
-        let operands = operands.collect::<Result<Vec<_>>>()?;
-        graph.execute(transposes)?;
+        // The gradient of a maximum works where the maxima are.
+        let leader = usize::from(operands.len() > 1);
+        let problem = self.problem(graph, operands[leader])?;
+        let (plans, tiles) = (problem.plans(), tile_list(tiles_for(graph, [&self.geometry])));
+        let (plan, cells) = (plans[0], self.cells(&problem, plans[0]));
+        let [in_shape, out_shape] = [|axis: Axis| axis.input, |axis: Axis| axis.output]
+            .map(|side| [&[problem.batch, problem.channels][..], &self.axes.map(side)].concat());
+        let operands = operands.iter().zip([&in_shape, &in_shape, &out_shape]);
+        let operands = operands.map(|(operand, shape)| operand.reshape(shape));
+        let mut operands = operands.collect::<Result<Vec<_>>>()?;
 
-        let mut free = tiles.chunks(1);
-        let mut homes = Homes::new(order, self.cuts(graph, tiles.len() as u64), |_, len| {
-            Dealt::new(len, len, len, free.next().expect("there is a tile for each cell"))
-        });
+        let is_mapped = problem.grouping.is_some();
+        let (mut transposes, bands) =
+            (graph.new_compute_set("regroup"), problem.bands(plan.width, 1));
+        for operand in &mut operands {
+            *operand = with_channels_innermost(graph, &mut transposes, operand, &bands, &tiles)?;
+        }
+        graph.execute(transposes)?;
+        let places = if is_mapped {
+            let windows = cells.iter().map(|cell| self.window(cell));
+            nearest_tiles(graph, &operands[leader], windows, &tiles)
+        } else {
+            let places = Vec::from_iter(tiles.iter().copied().cycle().take(cells.len()));
+            let beneath = cells.iter().map(|cell| self.beneath(cell));
+            graph.offer_layout(&operands[leader], &layout(beneath, &places, &in_shape));
+            places
+        };
+        let made = layout(cells.iter().cloned(), &places, &out_shape);
+        if let [gradient, pooled, source @ ..] = &mut operands[..] {
+            source.iter().for_each(|source| graph.offer_layout(source, &made));
+            *gradient = laid_out_as(graph, gradient, pooled)?;
+        }
+
         let name = if existing.is_some() { graph.label("result") } else { out.name(graph) };
-        let (external, indexing) = (External::Activations, Indexing::of(inside));
-        let layout = output_layout(external, dtype, inside, &homes, &indexing)?;
-        let [result, _] = create_output(
-            graph,
-            (&name, external),
-            dtype,
-            inside,
-            (&mut homes, layout),
-            &indexing,
-        )?;
-        let (mut recipe, pooling) = (Recipe::new(""), self.clone());
-        recipe.add(homes.cells.len(), move |_, set| {
+        let result = graph.tensor_with_layout(name, dtype, &shape, made)?;
+        let (mut recipe, pooling, made) =
+            (Recipe::new(""), self.clone(), result.reshape(&out_shape)?);
+        recipe.add(cells.len(), move |_, set| {
             let codelet = CodeletRef::new(pooling.codelet);
-            homes.indices().zip(&homes.cells).try_for_each(|(cell, dealt)| {
-                pooling.add_vertex(set, &codelet, &operands, (homes.block(cell), dealt))
+            cells.iter().zip(&places).try_for_each(|(cell, &tile)| {
+                pooling.add_vertex(set, (&codelet, tile), &problem, (&operands, &made), cell)
             })
         });
         graph.execute_recipe(recipe)?;
+        graph.note_plan(problem.note(&plans, self.geometry.axes.len()));
         let Some(out) = existing else { return Ok(result) };
         graph.offer_layout(&out, &graph.layout_of(&result));
         graph.named("deliver", |graph| regroup_into(graph, &result, &out)).map(|()| out)
     }
 
-    /// The cut of the result that leaves the fullest tile least to receive and to do.
-    fn cuts(&self, graph: &Graph, tiles: u64) -> [Vec<u64>; RANK] {
-        let [x, y, z] = self.axes.map(|axis| axis.output);
-        let grains = [1, self.geometry.batch, self.geometry.outputs / self.channels, x, y, z];
-        let estimate = |sizes: [u64; RANK]| {
-            let (outputs, mut inputs) =
-                (sizes.iter().product::<u64>(), sizes[OUTER] * sizes[INNER]);
-            let mut taps = [0; AXES];
-            for (index, axis) in self.axes.iter().enumerate() {
-                let [low, high] =
-                    axis.dilated_inputs(&(0..axis.kernel), &(0..sizes[FIELD + index]));
-                inputs *= axis.input.min(((high - low) / axis.input_step + 1) as u64);
-                taps[index] = axis.kernel.div_ceil(axis.input_step as u64);
-            }
-            let (machine, rows) = (graph.machine(), outputs * taps[0] * taps[1]);
-            machine.exchange_time(Bytes(inputs * self.channels * self.geometry.dtype.size())).0
-                + self.codelet.cost(
-                    self.channels,
-                    outputs,
-                    rows,
-                    rows * taps[2],
-                    machine.workers().into(),
-                )
-        };
-        let mut choices = vec![([1; RANK], grains)];
-        for axis in 0..RANK {
-            let finer = |(parts, sizes): ([u64; RANK], [u64; RANK])| {
-                useful_splits(grains[axis], tiles / parts.iter().product::<u64>()).into_iter().map(
-                    move |split| {
-                        let (mut parts, mut sizes) = (parts, sizes);
-                        (parts[axis], sizes[axis]) = split;
-                        (parts, sizes)
-                    },
-                )
-            };
-            choices = choices.into_iter().flat_map(finer).collect();
-        }
-        let (parts, _) = choices
-            .into_iter()
-            .min_by_key(|&(_, sizes)| estimate(sizes))
-            .expect("one tile is a choice");
-        std::array::from_fn(|axis| {
-            let grain = if axis == INNER { self.channels } else { 1 };
-            (0..=parts[axis])
-                .map(|index| grain * part(grains[axis], parts[axis], index).start)
-                .collect()
+    /// Channels that are no whole vectors run on into those of the next sample, if `input` lets them.
+    fn problem(&self, graph: &Graph, input: &Tensor) -> Result<Problem> {
+        let Geometry { dtype, batch, outputs: channels, .. } = self.geometry;
+        let (machine, is_mapped) = (graph.machine(), graph.is_mapped(input));
+        let first_position = input.reshape(&[batch * channels, input.len() / batch / channels])?;
+        let first_position = first_position.index(1, 0)?;
+        let run =
+            |from: u64, to: u64| first_position.slice(0, from..to).map(|x| first_run(graph, &x));
+        let runs_on = batch > 1
+            && !channels.is_multiple_of(dtype.vector_width())
+            && (!is_mapped || run(channels - 1, channels + 1)? > 1);
+        let (batch, channels) = if runs_on { (1, batch * channels) } else { (batch, channels) };
+        Ok(Problem {
+            codelet: self.codelet,
+            batch,
+            channels,
+            axes: self.axes,
+            is_gradient: self.is_gradient,
+            grouping: is_mapped.then(|| run(0, channels)).transpose()?,
+            tiles: tiles_for(graph, [&self.geometry]).len() as u64,
+            workers: machine.workers().into(),
+            exchange_bytes_per_cycle: machine.exchange_bytes_per_cycle().0,
         })
+    }
+
+    /// The cells of the result.
+    fn cells(&self, problem: &Problem, plan: Plan) -> Vec<Cell> {
+        let [channels, batch, field @ ..] = plan.parts;
+        let bands = problem.bands(plan.width, channels);
+        let counts = [batch, bands.len() as u64, field[0], field[1], field[2]];
+        let cell = |[samples, band, at @ ..]: [u64; plan::RANK]| Cell {
+            band: bands[band as usize].clone(),
+            samples: part(problem.batch, batch, samples),
+            field: std::array::from_fn(|axis| part(self.axes[axis].output, field[axis], at[axis])),
+        };
+        let cells = indices(counts.map(|count| 0..count)).map(cell);
+        let finer = |cell: Cell| {
+            let parts = if problem.is_picked(&cell.band) { plan.picked_parts } else { 1 };
+            cell.cut(parts)
+        };
+        cells.flat_map(finer).collect()
+    }
+
+    /// The inputs that the windows of `cell` cover. It is never empty.
+    fn window(&self, cell: &Cell) -> Cell {
+        let field = std::array::from_fn(|index| {
+            let (axis, output) = (self.axes[index], cell.field[index].clone());
+            axis.narrowed(Spans { output, ..axis.whole() }).map_or(0..1, |live| live.input)
+        });
+        Cell { field, ..cell.clone() }
+    }
+
+    /// The same share of the input as `cell` is of the result.
+    fn beneath(&self, cell: &Cell) -> Cell {
+        let field = std::array::from_fn(|index| {
+            let (Axis { input, output, .. }, side) = (self.axes[index], &cell.field[index]);
+            side.start * input / output..side.end * input / output
+        });
+        Cell { field, ..cell.clone() }
     }
 
     fn add_vertex(
         &self,
         set: &mut ComputeSet,
-        codelet: &CodeletRef,
-        operands: &[Operand],
-        (block, home): (Block, &Dealt),
+        (codelet, tile): (&CodeletRef, TileId),
+        problem: &Problem,
+        (operands, result): (&[Tensor], &Tensor),
+        cell: &Cell,
     ) -> Result<()> {
-        let (mut read, mut windows, mut divisors) = (block.clone(), Vec::new(), Vec::new());
+        let (read, mut windows, mut divisors) = (self.window(cell), Vec::new(), Vec::new());
         for (index, (axis, forward)) in self.axes.iter().zip(&self.forward).enumerate() {
-            let output = unsigned(&block[FIELD + index]);
-            let live = axis.narrowed(Spans { output: output.clone(), ..axis.whole() });
-            let input = live.map_or(0..1, |live| live.input);
-            read[FIELD + index] = signed(&input);
+            let (input, output) = (read.field[index].clone(), cell.field[index].clone());
             for taps in output.clone().map(|o| axis.taps_of(o)) {
                 windows.extend(
                     [taps.first_input.saturating_sub(input.start), taps.count].map(|n| n as u32),
                 );
             }
-            let divided = match self.codelet.operation {
-                Operation::Average => output,
-                Operation::AverageGrad => input,
-                _ => 0..0,
+            let divisor =
+                |o: u64| if self.count_padding { forward.kernel } else { forward.taps_of(o).count };
+            // No two elements of x in one window get the same mark.
+            let worth: u64 = self.forward[index + 1..].iter().map(|axis| axis.kernel).product();
+            let mark = |at: u64| at / forward.kernel_step as u64 % forward.kernel * worth;
+            let (positions, entry): (_, &dyn Fn(u64) -> u64) = match self.codelet.operation {
+                PoolOperation::Average => (output, &divisor),
+                PoolOperation::AverageGrad => (input, &divisor),
+                PoolOperation::ArgMax => (input, &mark),
+                PoolOperation::ArgMaxGrad => (output, &mark),
+                _ => continue,
             };
-            divisors.extend(divided.map(|o| if self.count_padding { forward.kernel } else { forward.taps_of(o).count } as u32));
+            divisors.extend(positions.map(|at| entry(at) as u32));
         }
-        let (share, dtype) = (&home.0[0], self.geometry.dtype);
-        let mut edges = Vec::new();
-        for (operand, (field, block)) in
-            operands.iter().zip([(pool::IN, &read), (pool::POOLED, &read), (pool::SOURCE, &block)])
-        {
-            let zeros = (&Zeros::new(dtype, &[share.tile]), share.tile);
-            edges.push((
-                field,
-                operand.edge((set, &mut Edges::default()), zeros, &Window::of(block.clone())),
-            ));
-        }
-        let field =
-            |block: &Block| [0, 1, 2].map(|axis| len(&unsigned(&block[FIELD + axis])) as u32);
-        let vertex =
-            edges.into_iter().fold(set.vertex(codelet, share.tile), |vertex, (field, edge)| {
-                vertex.edge(field, edge)
-            });
-        (vertex.edge(pool::OUT, share.edge(dtype)).state(pool::CHANNELS, self.channels as u32))
-            .words(pool::IN_FIELD, U32, &field(&read))
-            .words(pool::OUT_FIELD, U32, &field(&block))
-            .words(pool::STEPS, U32, &self.axes.map(|axis| axis.taps_of(0).input_step as u32))
-            .words(pool::WINDOWS, U32, &windows)
-            .words(pool::DIVISORS, U32, &divisors)
-            .add()
-            .map(drop)
+        let fields = [(pool::IN, &read), (pool::POOLED, &read), (pool::SOURCE, cell)];
+        let fields = operands.iter().zip(fields).chain([(result, (pool::OUT, cell))]);
+        let edges = Vec::from_iter(fields.map(|(tensor, (id, cell))| (id, cell.edge(set, tensor))));
+        let field = |cell: &Cell| cell.field.each_ref().map(|side| len(side) as u32);
+        (edges
+            .into_iter()
+            .fold(set.vertex(codelet, tile), |vertex, (id, edge)| vertex.edge(id, edge)))
+        .state(pool::CHANNELS, cell.band.width as u32)
+        .state(pool::GROUPS, problem.groups(cell.groups(), len(&cell.samples)) as u32)
+        .state(pool::OUT_STEP, self.axes[AXES - 1].output_step() as u32)
+        .words(pool::IN_FIELD, U32, &field(&read))
+        .words(pool::OUT_FIELD, U32, &field(cell))
+        .words(pool::STEPS, U32, &self.axes.map(|axis| axis.taps_of(0).input_step as u32))
+        .words(pool::WINDOWS, U32, &windows)
+        .words(pool::DIVISORS, U32, &divisors)
+        .add()
+        .map(drop)
     }
+}
+
+/// `operand`, with the groups of each band transposed in `set` if their channels lie apart.
+fn with_channels_innermost(
+    graph: &mut Graph,
+    set: &mut ComputeSet,
+    operand: &Tensor,
+    bands: &[Band],
+    tiles: &[TileId],
+) -> Result<Tensor> {
+    if !graph.is_mapped(operand) {
+        return Ok(operand.clone());
+    }
+    let (mut parts, mut is_turned) = (Vec::new(), false);
+    for Band { channels, width } in bands {
+        let part = operand.slice(CHANNELS, channels.clone())?;
+        let turned = regrouped(graph, set, &part, (CHANNELS, *width), TileChoice::Spread(tiles))?;
+        is_turned |= turned != part;
+        parts.push(turned);
+    }
+    if is_turned { Tensor::concat(&parts, CHANNELS) } else { Ok(operand.clone()) }
+}
+
+/// `gradient` in the layout of `pooled`, so that one exchange program serves both (PopLibs).
+fn laid_out_as(graph: &mut Graph, gradient: &Tensor, pooled: &Tensor) -> Result<Tensor> {
+    let layout = graph.layout_of(pooled);
+    graph.offer_layout(gradient, &layout);
+    if graph.layout_of(gradient) == layout {
+        return Ok(gradient.clone());
+    }
+    graph.named("rearrange", |graph| {
+        let copy =
+            graph.tensor_with_layout(graph.label(""), pooled.dtype(), pooled.shape(), layout)?;
+        regroup_into(graph, gradient, &copy).map(|()| copy)
+    })
 }

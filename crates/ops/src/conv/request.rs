@@ -3,16 +3,19 @@
 use std::ops::Range;
 
 use ipusim_diagnostic::{Code, Diagnostic, Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{Graph, Tensor};
+use ipusim_machine::Bytes;
 use ipusim_region::checked_len;
 use ipusim_vertex::DType;
 
 use super::geometry::Geometry;
-use super::grouping::{Venue, innermost, regrouped};
-use super::lower::{Job, lower, tile_list};
+use super::lower::{Job, Planned, lower, tile_list};
 use super::plan::{ConvMethod, Options, Pass};
 use super::shapes::External;
+use crate::operands::memory_share;
 use crate::params::choice_param;
+use crate::regroup::{Grouping, TileChoice, regrouped_as};
 use crate::{Fill, Op, Out, Scale, ScaledAdd};
 
 /// The most multiplications in one step: hours of replay, and within the planner's arithmetic.
@@ -38,7 +41,7 @@ macro_rules! planned_params {
             pub struct $name { $($needed)* }
             optional {
                 $($optional)*
-                /// The type that products are summed in: f32 by default, or f16 for f16 operands.
+                /// The type that products are summed in: f32 by default, or f16 for f16 operands. For 8-bit floats it is always f16.
                 partials: ipusim_vertex::DType = ipusim_vertex::DType::F32,
                 /// The share of a tile's memory that the plan's temporaries should fit in; 0.6 by
                 /// default. It is doubled until some plan fits.
@@ -90,14 +93,28 @@ pub(super) fn about(
     Diagnostic::new(code, format!("{} and {}: {fault}", described(graph, a), described(graph, b)))
 }
 
-/// The one float type of both operands.
+/// The one float type of both operands. The two 8-bit floats count as one.
 pub(super) fn operand_type(graph: &Graph, operands: &[Tensor; 2]) -> Result<DType> {
-    let dtype = operands[0].dtype();
-    if dtype.is_float() && dtype == operands[1].dtype() {
+    let [dtype, other] = operands.each_ref().map(Tensor::dtype);
+    if dtype.is_float() && dtype == other {
         return Ok(dtype);
     }
-    let error = about(graph, Code::BadType, operands, "both must be f32, or both f16");
-    Err(error.with_help("use `cast`").in_key("in"))
+    if !(dtype.is_f8() && other.is_f8()) {
+        let fault = match dtype.is_f8() || other.is_f8() {
+            true => "if one is an 8-bit float, both must be",
+            false => "both must be f32, or both f16",
+        };
+        return Err(about(graph, Code::BadType, operands, fault)
+            .with_help("use `cast`")
+            .in_key("in"));
+    }
+    if graph.machine().amp_units_f8_f16() == 0 {
+        let fault =
+            format!("the machine `{}` cannot multiply 8-bit floats", graph.machine().name());
+        let error = about(graph, Code::Unsupported, operands, fault);
+        return Err(error.with_help("the machine `c600` can; or `cast` them to f16").in_key("in"));
+    }
+    Ok(DType::F8_143)
 }
 
 /// The scale of an update, if there is one.
@@ -120,21 +137,18 @@ pub(super) fn update_scale(
 }
 
 impl Steering {
-    fn options(&self, graph: &mut Graph, dtype: DType) -> Result<Options> {
+    fn options(&self, graph: &mut Graph, geometry: &Geometry) -> Result<Options> {
+        let dtype = geometry.dtype;
         let Self { mut partials, available_memory, pass, method } = *self;
         if !partials.is_float() {
             return Err(
                 diagnostic!(BadType, "partials are f32 or f16, not {partials}").in_key("partials")
             );
         }
-        if !(available_memory > 0.0 && available_memory <= 1.0) {
-            let error = diagnostic!(
-                BadValue,
-                "`available_memory` is above 0 and at most 1, not {available_memory}"
-            );
-            return Err(error.in_key("available_memory"));
-        }
-        if partials.size() < dtype.size() {
+        let allowed = memory_share(graph, available_memory)?;
+        if dtype.is_f8() {
+            partials = DType::F16;
+        } else if partials.size() < dtype.size() {
             graph.warn(
                 diagnostic!(
                     AccumulatorIgnored,
@@ -144,8 +158,15 @@ impl Steering {
             );
             partials = dtype;
         }
-        let memory = (available_memory * graph.machine().bytes_per_tile().0 as f64) as u64;
-        Ok(Options { partials, memory, pass, method })
+        // Temporaries cannot have what the operands and the result take, however they are spread.
+        let (machine, tiles) = (graph.machine(), tiles_for(graph, [geometry]).len() as u64);
+        let taken = machine.runtime_bytes() + Bytes(bytes_of(geometry) / tiles);
+        let free = (machine.bytes_per_tile() - taken).0;
+        let memory = if free > 0 { allowed.min(free) } else { allowed };
+        let is_lowered = memory < (available_memory * machine.bytes_per_tile().0 as f64) as u64;
+        // Joint plans have no vertices for 8-bit floats.
+        let pass = pass.filter(|_| !(dtype.is_f8() && geometry.axes.is_empty()));
+        Ok(Options { partials, memory, is_lowered, pass, method })
     }
 }
 
@@ -168,11 +189,13 @@ impl Request {
                 diagnostic!(Limit, "the step has more than 2^46 multiplications").in_key("in")
             );
         }
-        out.checked(geometry.dtype, &shape).map_err(|error| error.in_key("out"))?;
-        let options = steering.options(graph, geometry.dtype)?;
+        out.checked(geometry.result_type(), &shape).map_err(|error| error.in_key("out"))?;
+        let options = steering.options(graph, &geometry)?;
         let name = if out.existing().is_some() { graph.label("result") } else { out.name(graph) };
+        let formats = operands.each_ref().map(|operand| (operand.dtype(), operand.scale()));
+        let operands = operands.map(|operand| operand.unformatted());
         Ok(Self {
-            job: Job { geometry, options, operands, name, external },
+            job: Job { geometry, options, operands, formats, name, external },
             out: out.clone(),
             shape,
             update,
@@ -185,18 +208,25 @@ impl Request {
             return self.deliver(graph, None);
         }
         let tiles = tiles_for(graph, [&self.job.geometry]);
-        let result = lower(graph, &[(self.job.clone(), tiles)])?.pop();
+        let planned = Planned::new(graph, &self.job, tiles)?;
+        let result = lower(graph, &[planned])?.pop();
         self.deliver(graph, result)
+    }
+
+    /// Copies the scale of its update now, if writing `out` would change it.
+    pub fn keep_scale_from(&mut self, graph: &mut Graph, out: &Tensor) -> Result<()> {
+        self.update = self.update.take().map(|scale| scale.apart_from(graph, out)).transpose()?;
+        Ok(())
     }
 
     /// Hands over a result in its internal shape, or zeros.
     pub fn deliver(&self, graph: &mut Graph, result: Option<Tensor>) -> Result<Tensor> {
         let Job { geometry, external, .. } = &self.job;
-        let out = self.out.checked(geometry.dtype, &self.shape)?;
+        let out = self.out.checked(geometry.result_type(), &self.shape)?;
         let Some(mut result) = result else {
             let zeros = Fill::new(0.0)
                 .out(self.out.clone())
-                .dtype(geometry.dtype)
+                .dtype(geometry.result_type())
                 .shape(self.shape.clone());
             return out.filter(|_| self.update.is_some()).map_or_else(|| zeros.build(graph), Ok);
         };
@@ -207,10 +237,11 @@ impl Request {
         }
         let inside =
             external.internal(&out.reshape(&external.shape(result.shape()))?, geometry.groups)?;
-        if let Some(wanted) = innermost(graph, &inside) {
+        if let Some(runs) = Grouping::of(graph, &inside).zip(Grouping::of(graph, &result)) {
             let (mut set, tiles) =
                 (graph.new_compute_set("regroup_result"), tile_list(tiles_for(graph, [geometry])));
-            result = regrouped(graph, &mut set, &result, wanted, Venue::Spread(&tiles))?;
+            result =
+                regrouped_as(graph, &mut set, &result, runs.into(), TileChoice::Spread(&tiles))?;
             graph.execute(set)?;
         }
         let result = outside(&result)?;
@@ -223,18 +254,18 @@ impl Request {
     }
 }
 
-/// The tiles of one chip, since the links between chips are far slower than the exchange; or of as
-/// many chips as it takes for the operands and results to fill at most half their memory.
+/// The bytes of the operands and the result.
+fn bytes_of(geometry: &Geometry) -> u64 {
+    let len = |shape: &Vec<u64>| shape.iter().map(|&size| size as f64).product::<f64>();
+    let [input, weights, output] = geometry.shapes().each_ref().map(len);
+    ((input + weights) * geometry.dtype.size() as f64
+        + output * geometry.result_type().size() as f64) as u64
+}
+
+/// The tiles for the operands and results of these.
 pub(super) fn tiles_for<'a>(
     graph: &Graph,
     geometries: impl IntoIterator<Item = &'a Geometry>,
 ) -> Range<u32> {
-    let bytes = geometries.into_iter().map(|geometry| {
-        let len = |shape: &Vec<u64>| shape.iter().map(|&size| size as f64).product::<f64>();
-        (geometry.shapes().iter().map(len).sum::<f64>() * geometry.dtype.size() as f64) as u64
-    });
-    let (chip, tile_bytes) =
-        (u64::from(graph.machine().tiles_per_ipu()), graph.machine().bytes_per_tile().0);
-    let chips = bytes.fold(0, u64::saturating_add).div_ceil((chip * tile_bytes).div_ceil(2));
-    0..chips.max(1).saturating_mul(chip).min(graph.num_tiles().into()) as u32
+    graph.tiles_holding(geometries.into_iter().map(bytes_of).fold(0, u64::saturating_add)).range()
 }

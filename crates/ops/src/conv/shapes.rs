@@ -69,6 +69,7 @@ impl External {
 #[cfg(test)]
 mod tests {
     use ipusim_graph::Graph;
+    use ipusim_graph::internal::*;
     use ipusim_machine::Machine;
     use ipusim_vertex::DType::F16;
 

@@ -1,21 +1,18 @@
 //! Reads picked rows. Each part of the table gives a candidate for each pick. If the rows are cut,
 //! a second stage shares the picks among the tiles that made their candidates, and keeps the real ones.
 
-use ipusim_codelets::index::{Choose, Gather, INDICES, PICKED, TABLE};
+use ipusim_codelets::index::{INDICES, PICKED, Picks, TABLE, WORST_CASE, choose, gather};
 use ipusim_diagnostic::Result;
+use ipusim_graph::internal::*;
 use ipusim_graph::{CodeletRef, Graph, Tensor};
-use ipusim_region::TileId;
 
 use super::Lookup;
-use super::grid::{Block, Cut, Grid, layout};
+use super::grid::{Grid, Rectangle, layout};
 use crate::Out;
 use crate::operands::apart_from;
 
-/// A tile is given no less than a vector to choose.
-const LEAST_CHOSEN_BYTES: u64 = 8;
-
 pub(super) fn build(graph: &mut Graph, mut lookup: Lookup, out: &Out) -> Result<Tensor> {
-    let (dtype, width, count) = (lookup.spec.dtype, lookup.width, lookup.count);
+    let dtype = lookup.spec.dtype;
     let result =
         match out.checked(dtype, &lookup.picked_shape).map_err(|error| error.in_key("out"))? {
             Some(existing) => existing,
@@ -24,69 +21,82 @@ pub(super) fn build(graph: &mut Graph, mut lookup: Lookup, out: &Out) -> Result<
     if !lookup.has_work()? {
         return Ok(result);
     }
-    let (grid, picked) = (Grid::choose(graph, &lookup, true), lookup.picked(&result)?);
-    let (parts, kept) = (grid.rows.count(), kept_blocks(grid, dtype.size()));
-    graph.offer_layout(&lookup.table, &layout(grid.table_blocks(0), width));
-    graph.offer_layout(&picked, &layout(kept.iter().cloned(), width));
+    let picked = lookup.picked(&result)?;
+    let (grid, note) = Grid::choose(graph, &lookup, &picked, true)?;
+    graph.note_temporaries(note.ranking()[0].bytes);
+    grid.lay_out(graph, &lookup, &picked);
     lookup.indices = apart_from(graph, &lookup.indices, &picked)?;
-
-    // Each tile's part of the table, its picks, and its place among the candidates.
-    let mut work = Vec::new();
-    for (number, picks) in (0..).zip(grid.picks.parts()) {
-        work.extend(grid.table_blocks(number).map(|part| {
-            let above = part.rows.start / grid.rows.size * count;
-            let made = Block { rows: above + picks.start..above + picks.end, ..part.clone() };
-            (Block { rows: picks.clone(), ..part.clone() }, part, made)
-        }));
-    }
-    let candidates = if parts == 1 {
+    // The table is read to the end only if its candidates are made all at once.
+    let is_cut = grid.plan.rows.count() > 1;
+    if !is_cut || grid.plan.rounds() > 1 {
         lookup.table = apart_from(graph, &lookup.table, &picked)?;
-        picked.clone()
-    } else {
-        let made = layout(work.iter().map(|(.., made)| made.clone()), width);
-        graph.tensor_with_layout(graph.label("candidates"), dtype, &[parts * count, width], made)?
-    };
-
-    let codelet = CodeletRef::new(Gather(lookup.spec));
-    let mut set = graph.new_compute_set(if parts == 1 { "" } else { "candidates" });
-    for (picks, part, made) in &work {
-        let (table, out) =
-            (part.edge(&mut set, &lookup.table, 1), made.edge(&mut set, &candidates, 1));
-        let indices = lookup.index_edge(&mut set, &picks.rows)?;
-        let vertex = set.vertex(&codelet, part.tile).edge(TABLE, table).edge(PICKED, out);
-        lookup.with_state(vertex.edge(INDICES, indices), picks, part.rows.start).add()?;
     }
-    graph.execute(set)?;
-
-    if parts > 1 {
-        let (codelet, mut set) =
-            (CodeletRef::new(Choose(lookup.spec)), graph.new_compute_set("choose"));
-        for block in &kept {
-            let (all, out) =
-                (block.edge(&mut set, &candidates, parts), block.edge(&mut set, &picked, 1));
-            let indices = lookup.index_edge(&mut set, &block.rows)?;
-            let vertex = set.vertex(&codelet, block.tile).edge(TABLE, all).edge(PICKED, out);
-            lookup.with_state(vertex.edge(INDICES, indices), block, grid.rows.size).add()?;
+    let mut note = Some(note);
+    for round in 0..grid.plan.rounds() {
+        let candidates = read_parts(graph, &lookup, (&grid, round), &picked)?;
+        note.take().into_iter().for_each(|note| graph.note_plan(note));
+        if is_cut {
+            choose(graph, &lookup, (&grid, round), &candidates, &picked)?;
         }
-        graph.execute(set)?;
     }
     Ok(result)
 }
 
-/// The blocks of the result, each on the tile that finishes it.
-fn kept_blocks(grid: Grid, element_size: u64) -> Vec<Block> {
-    let (row_parts, column_parts) = (grid.rows.count(), grid.columns.count());
-    let mut blocks = Vec::new();
-    for (number, picks) in (0..).zip(grid.picks.parts()) {
-        for (column_part, columns) in (0..).zip(grid.columns.parts()) {
-            let grain = LEAST_CHOSEN_BYTES.div_ceil((columns.end - columns.start) * element_size);
-            let shares = Cut::new(picks.end - picks.start, row_parts, grain).parts();
-            blocks.extend((0..).zip(shares).map(|(row_part, share)| Block {
-                tile: TileId(((number * row_parts + row_part) * column_parts + column_part) as u32),
-                rows: picks.start + share.start..picks.start + share.end,
-                columns: columns.clone(),
-            }));
-        }
+/// The first stage. It gives each part's candidates in turn, which are `picked` if there is one.
+fn read_parts(
+    graph: &mut Graph,
+    lookup: &Lookup,
+    (grid, round): (&Grid, u64),
+    picked: &Tensor,
+) -> Result<Tensor> {
+    let (plan, parts) = (grid.plan, grid.plan.rows.count());
+    let work = Vec::from_iter(grid.cells_in(round).map(|(cell, picks)| {
+        let picks = Rectangle { rows: picks, ..cell.table.clone() };
+        let made = if parts == 1 { picks.clone() } else { grid.among_candidates(&picks, round) };
+        let above = if parts == 1 { 0 } else { cell.rows_part * plan.picks_in(round) };
+        (cell.table, picks, made.lowered(above))
+    }));
+    let candidates = if parts == 1 {
+        picked.clone()
+    } else {
+        let made = layout(work.iter().map(|(.., made)| made.clone()), lookup.width);
+        let shape = [parts * plan.picks_in(round), lookup.width];
+        graph.tensor_with_layout(graph.label("candidates"), picked.dtype(), &shape, made)?
+    };
+
+    let codelet = CodeletRef::shared(gather::codelet(lookup.spec));
+    let name = grid.step_name(round, if parts == 1 { "" } else { "candidates" });
+    let mut set = graph.new_compute_set(name);
+    for (part, picks, made) in &work {
+        let (table, out) =
+            (part.edge(&mut set, &lookup.table, 1), made.edge(&mut set, &candidates, 1));
+        let indices = lookup.index_edge(&mut set, &picks.rows)?;
+        let vertex = set.vertex(&codelet, part.tile).edge(TABLE, table).edge(PICKED, out);
+        let vertex = lookup.with_state(vertex.edge(INDICES, indices), picks, part.rows.start);
+        match lookup.spec.picks {
+            Picks::Listed => vertex.state(WORST_CASE, lookup.steering.worst_case).add()?,
+            Picks::Slice => vertex.add()?,
+        };
     }
-    blocks
+    graph.execute(set).map(|_| candidates)
+}
+
+/// The second stage.
+fn choose(
+    graph: &mut Graph,
+    lookup: &Lookup,
+    (grid, round): (&Grid, u64),
+    candidates: &Tensor,
+    picked: &Tensor,
+) -> Result<()> {
+    let (codelet, rows) = (CodeletRef::shared(choose::codelet(lookup.spec)), grid.plan.rows);
+    let mut set = graph.new_compute_set(grid.step_name(round, "choose"));
+    for block in grid.picked_blocks(round) {
+        let all = grid.among_candidates(&block, round).edge(&mut set, candidates, rows.count());
+        let out = block.edge(&mut set, picked, 1);
+        let indices = lookup.index_edge(&mut set, &block.rows)?;
+        let vertex = set.vertex(&codelet, block.tile).edge(TABLE, all).edge(PICKED, out);
+        lookup.with_state(vertex.edge(INDICES, indices), &block, rows.size).add()?;
+    }
+    graph.execute(set).map(drop)
 }

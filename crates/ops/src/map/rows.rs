@@ -5,8 +5,9 @@
 //! those that hold an outer operand come first, and those that hold an inner one last.
 
 use ipusim_codelets::map::Broadcast;
+use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, Edge, RegionPiece, Tensor};
-use ipusim_region::{Dim, Piece};
+use ipusim_region::{Dim, KEY, Piece, VALUE};
 use smallvec::SmallVec;
 
 use crate::spread::Portion;
@@ -15,6 +16,8 @@ use crate::spread::Portion;
 /// `LEAST_MEAN_LEN` long. Past that, copying the operands out is quicker than starting each region.
 const REGIONS: (i64, i64) = (32, 4096);
 const LEAST_MEAN_LEN: i64 = 32;
+/// The same with an outer operand, which is copied out an element at a time.
+const LEAST_MEAN_OUTER_LEN: i64 = 8;
 
 /// How each operand is broadcast over the output.
 pub(super) struct Repeats<'a> {
@@ -33,6 +36,12 @@ pub(super) struct Region<'a> {
     pub portion: Portion<'a>,
     /// Its loops over (place, position), outermost first, if any operand is cut into rows.
     loops: Option<Piece>,
+}
+
+impl Region<'_> {
+    pub fn len(&self) -> u64 {
+        self.portion.1.end - self.portion.1.start
+    }
 }
 
 impl<'a> Repeats<'a> {
@@ -87,15 +96,28 @@ impl<'a> Repeats<'a> {
             }
         }
         let regions: i64 = nests.iter().map(|nest| self.split(nest, &forms).0.count()).sum();
-        if regions > (len / LEAST_MEAN_LEN).clamp(REGIONS.0, REGIONS.1) {
+        let has_outer = forms.contains(&Broadcast::Outer);
+        let least = if has_outer { LEAST_MEAN_OUTER_LEN } else { LEAST_MEAN_LEN };
+        if regions > (len / least).clamp(REGIONS.0, REGIONS.1) {
             return (self.plain.clone(), 1);
         }
         (forms, row_len)
     }
 
+    /// Whether `forms` has an inner or an outer operand.
+    pub fn has_rows(&self, forms: &[Broadcast]) -> bool {
+        forms != self.plain
+    }
+
+    /// How many elements an inner or an outer operand gives to a region.
+    pub fn len(&self, operand: usize, region: &Region) -> u64 {
+        let dims = region.loops.iter().flat_map(|loops| &loops.dims);
+        dims.filter(|dim| !self.holds(operand, dim)).map(|dim| dim.len as u64).product()
+    }
+
     /// Cuts `portions` into regions that suit `forms`.
     pub fn regions<'p>(&self, portions: &[Portion<'p>], forms: &[Broadcast]) -> Vec<Region<'p>> {
-        if forms == self.plain {
+        if !self.has_rows(forms) {
             return portions
                 .iter()
                 .map(|part| Region { portion: part.clone(), loops: None })
@@ -106,7 +128,7 @@ impl<'a> Repeats<'a> {
             self.nests(portion, &mut |nest| {
                 let (starts, loops) = self.split(&nest, forms);
                 starts.for_each(&mut |base| {
-                    let places = base[0] as u64..(base[0] + loops.count()) as u64;
+                    let places = base[KEY] as u64..(base[KEY] + loops.count()) as u64;
                     let loops = Some(Piece { base, ..loops.clone() });
                     regions.push(Region { portion: (portion.0, places), loops });
                 });
@@ -120,7 +142,7 @@ impl<'a> Repeats<'a> {
         let mut loops = region.loops.clone().expect("the regions were cut for these forms");
         loops.dims.retain(|dim| !self.holds(operand, dim));
         let (tensor, mut pieces) = (&self.operands[operand], SmallVec::<[RegionPiece; 2]>::new());
-        tensor.view().map(loops.packed_from(0, 0), &mut |tensor, piece| {
+        tensor.view().map(loops.packed_from(KEY, 0), &mut |tensor, piece| {
             pieces.push(RegionPiece { tensor, tile: None, piece });
         });
         set.region(tensor.dtype(), pieces)
@@ -128,21 +150,21 @@ impl<'a> Repeats<'a> {
 
     /// Whether a loop of one of `nests` stays on one element of an operand.
     fn holds(&self, operand: usize, dim: &Dim<2>) -> bool {
-        let stays = |&(low, high): &(i64, i64)| dim.step[1].abs() % high < low;
+        let stays = |&(low, high): &(i64, i64)| dim.step[VALUE].abs() % high < low;
         self.moving[operand].as_ref().is_some_and(|spans| spans.iter().all(stays))
     }
 
     /// Emits `portion` as nests that never carry over a radix, with their loops in memory order.
     fn nests(&self, (stretch, places): &Portion, emit: &mut dyn FnMut(Piece)) {
         for piece in &stretch.pieces {
-            piece.clip(0, places.start as i64..places.end as i64, &mut |piece| {
-                align(piece.sorted_by(1), &self.radices, &mut |mut nest| {
-                    for dim in nest.dims.iter_mut().filter(|dim| dim.step[0] < 0) {
+            piece.clip(KEY, places.start as i64..places.end as i64, &mut |piece| {
+                align(piece.sorted_by(VALUE), &self.radices, &mut |mut nest| {
+                    for dim in nest.dims.iter_mut().filter(|dim| dim.step[KEY] < 0) {
                         nest.base =
                             [0, 1].map(|track| nest.base[track] + (dim.len - 1) * dim.step[track]);
                         dim.step = dim.step.map(|step| -step);
                     }
-                    nest.dims.sort_unstable_by_key(|dim| -dim.step[0]);
+                    nest.dims.sort_unstable_by_key(|dim| -dim.step[KEY]);
                     emit(nest);
                 });
             });
@@ -164,7 +186,7 @@ impl<'a> Repeats<'a> {
                         | (Broadcast::Outer, Some([false, true]))
                 )
             };
-            if next.step[0] != len || forms.iter().enumerate().any(breaks_rows) {
+            if next.step[KEY] != len || forms.iter().enumerate().any(breaks_rows) {
                 break;
             }
             (outer, len) = (outer - 1, len * next.len);
@@ -178,10 +200,10 @@ impl<'a> Repeats<'a> {
 /// is cut off by itself: otherwise every later row would be cut in two at the same phase.
 fn align(nest: Piece, radices: &[i64], emit: &mut dyn FnMut(Piece)) {
     let Some((&radix, others)) = radices.split_first() else { return emit(nest) };
-    let mut go_on = |part: Piece| part.align(1, radix, &mut |part| align(part, others, emit));
-    let carrying = nest.dims.iter().enumerate().filter(|(_, dim)| dim.step[1] % radix != 0);
-    if let Some((index, dim)) = carrying.max_by_key(|(_, dim)| dim.step[1]) {
-        let (phase, step) = (nest.base[1] % radix, dim.step[1]);
+    let mut go_on = |part: Piece| part.align(VALUE, radix, &mut |part| align(part, others, emit));
+    let carrying = nest.dims.iter().enumerate().filter(|(_, dim)| dim.step[VALUE] % radix != 0);
+    if let Some((index, dim)) = carrying.max_by_key(|(_, dim)| dim.step[VALUE]) {
+        let (phase, step) = (nest.base[VALUE] % radix, dim.step[VALUE]);
         let head = (radix - phase + step - 1) / step;
         if phase >= step && head < dim.len {
             go_on(nest.slice(index, 0..head));

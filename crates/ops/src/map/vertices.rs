@@ -1,5 +1,6 @@
-//! Gives each tile the vertices of a `map`, by PopLibs' rules: a 1D vertex for a lone region, or
-//! for each of a few if an operand is broadcast, and otherwise a 2D vertex for each worker.
+//! Gives each tile the vertices of a `map`. PopLibs' rule is a 1D vertex for a lone region, or for
+//! each of a few if an operand is a scalar, and otherwise a 2D vertex for each worker. Where an
+//! operand is broadcast over rows, the tile gets whichever vertices are quickest.
 
 use std::sync::Arc;
 
@@ -17,12 +18,26 @@ use crate::spread::{Spread, Stretch, among_workers};
 const LEAST_GRAIN: u64 = 4;
 /// One of several regions earns a 1D vertex with this many grains.
 const GRAINS_FOR_1D: u64 = 3;
+/// More regions of rows than this share their vertices, to save memory.
+const MOST_1D_REGIONS: usize = 16;
 
-/// The codelets for one choice of broadcasts.
+/// The codelets for one choice of broadcasts: PopLibs' own, and those that go by rows.
 struct Codelets {
-    one_d: CodeletRef,
-    two_d: CodeletRef,
-    most_1d_regions: usize,
+    one_d: [(map::Map, CodeletRef); 2],
+    two_d: [(map::Map, CodeletRef); 2],
+}
+
+impl Codelets {
+    fn new(expression: &Arc<Expression>, forms: &[Broadcast], in_place: bool) -> Self {
+        let [one_d, two_d] = [false, true].map(|list| {
+            [false, true].map(|by_rows| {
+                let (expression, broadcasts) = (expression.clone(), forms.to_vec());
+                let map = map::Map { expression, broadcasts, in_place, list, by_rows };
+                (map.clone(), CodeletRef::shared(map.codelet()))
+            })
+        });
+        Self { one_d, two_d }
+    }
 }
 
 /// Adds the vertices that evaluate `expression`. The operands are mapped, and have `out`'s shape.
@@ -67,42 +82,54 @@ pub(super) fn add(
 
     let store_unit = graph.machine().store_unit_len(out.dtype());
     let grain = out.dtype().vector_width().max(LEAST_GRAIN).max(store_unit);
+    let workers = u64::from(graph.machine().workers());
     let mut codelets = FxHashMap::<Vec<Broadcast>, Codelets>::default();
     for stretches in spread.tiles() {
         let portions: Vec<_> = stretches.iter().map(Stretch::whole).collect();
         let (forms, row_len) = repeats.forms(&portions);
-        let codelets = codelets.entry(forms.clone()).or_insert_with(|| {
-            let one_d = map::Map {
-                expression: expression.clone(),
-                broadcasts: forms.clone(),
-                in_place,
-                list: false,
-            };
-            Codelets {
-                most_1d_regions: one_d.most_1d_regions(),
-                two_d: CodeletRef::new(map::Map { list: true, ..one_d.clone() }),
-                one_d: CodeletRef::new(one_d),
-            }
-        });
+        let Codelets { one_d, two_d } = &*codelets
+            .entry(forms.clone())
+            .or_insert_with(|| Codelets::new(&expression, &forms, in_place));
+        let has_rows = repeats.has_rows(&forms);
+        // The cost and the place of the quicker codelet.
+        let quicker = |pair: &[(map::Map, CodeletRef); 2], regions: &[Region]| {
+            let repeats = &repeats;
+            let sizes = regions.iter().map(|r| (r.len(), move |index| repeats.len(index, r)));
+            let cost = |place: usize| (pair[place].0.cost(sizes.clone(), workers), place);
+            if has_rows { cost(0).min(cost(1)) } else { (0, 0) }
+        };
+        // Workers take whole rows of an inner operand if there are enough to go round.
+        let shares = || {
+            let rows = row_len * (grain >> row_len.trailing_zeros().min(grain.ilog2()));
+            let len: u64 = stretches.iter().map(|stretch| stretch.len).sum();
+            let grain = if len >= 2 * workers * rows { rows } else { grain };
+            let shares = among_workers(graph, out, stretches, grain);
+            Vec::from_iter(shares.iter().map(|share| repeats.regions(share, &forms)))
+        };
 
         let regions = repeats.regions(&portions, &forms);
-        let stands_alone = |Region { portion: (stretch, places), .. }: &Region| {
-            places.end - places.start >= GRAINS_FOR_1D * grain
+        let stands_alone = |region: &Region| {
+            let (stretch, places) = &region.portion;
+            (has_rows || region.len() >= GRAINS_FOR_1D * grain)
                 && stretch.starts_unit(places.start, store_unit)
         };
-        if regions.len() <= codelets.most_1d_regions
-            && (regions.len() == 1 || regions.iter().all(stands_alone))
-        {
-            regions.chunks(1).try_for_each(|region| add_vertex(&codelets.one_d, &forms, region))?;
-            continue;
-        }
-        // Workers take whole rows of an inner operand if there are enough to go round.
-        let rows = row_len * (grain >> row_len.trailing_zeros().min(grain.ilog2()));
-        let len: u64 = stretches.iter().map(|stretch| stretch.len).sum();
-        let grain =
-            if len >= 2 * u64::from(graph.machine().workers()) * rows { rows } else { grain };
-        for share in among_workers(graph, out, stretches, grain) {
-            add_vertex(&codelets.two_d, &forms, &repeats.regions(&share, &forms))?;
+        let most = if has_rows { MOST_1D_REGIONS } else { one_d[0].0.most_1d_regions() };
+        let may_be_1d =
+            regions.len() <= most && (regions.len() == 1 || regions.iter().all(stands_alone));
+        let is_slower_in_1d = |shares: &Vec<Vec<Region>>| {
+            let in_2d = shares.iter().map(|share| quicker(two_d, share).0).max().unwrap_or(0);
+            workers * in_2d < regions.chunks(1).map(|region| quicker(one_d, region).0).sum()
+        };
+        let shares = match may_be_1d {
+            true => (has_rows && regions.len() > 1).then(shares).filter(is_slower_in_1d),
+            false => Some(shares()),
+        };
+        let (pair, vertices) = match &shares {
+            Some(shares) => (two_d, Vec::from_iter(shares.iter().map(Vec::as_slice))),
+            None => (one_d, Vec::from_iter(regions.chunks(1))),
+        };
+        for regions in vertices {
+            add_vertex(&pair[quicker(pair, regions).1].1, &forms, regions)?;
         }
     }
     Ok(())

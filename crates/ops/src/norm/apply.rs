@@ -1,9 +1,10 @@
 //! The ops that apply a value for each channel: `norm_whiten`, `normalise` and `norm_gradients`.
 
 use ipusim_diagnostic::Result;
+use ipusim_graph::internal::*;
 use ipusim_graph::{Graph, Tensor};
 
-use super::Activations;
+use super::{Activations, Work};
 use crate::elementwise::{lay_out, without_repeats};
 use crate::operands::apart_from;
 use crate::params::params;
@@ -57,7 +58,8 @@ fn apply(graph: &mut Graph, inputs: &[Tensor], steps: &[Application], out: &Out)
         .map(|(step, (name, ..))| acts.per_channel(&inputs[step + 1], name, step + 1));
     let mut operands = operands.collect::<Result<Vec<_>>>()?;
     let (dtype, shape) = (acts.0.dtype(), acts.0.shape());
-    let out = lay_out(graph, &[without_repeats(acts.0)?], out, dtype, shape)?;
+    let passes = acts.passes(Work { broadcasts: steps.len(), ..Work::default() });
+    let out = lay_out(graph, &[without_repeats(acts.0)?], out, (dtype, shape), &passes)?;
     for (step, operand) in operands.iter_mut().enumerate() {
         if !graph.is_mapped(operand) {
             graph.offer_layout(operand, &graph.broadcast_layout(&out, 1, dtype));
@@ -78,7 +80,7 @@ impl Op for NormWhiten {
     const NAME: &str = "norm_whiten";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         apply(graph, &self.inputs, &[("mean", "centre", '-'), ("inv_std", "scale", '*')], &self.out)
     }
 }
@@ -87,7 +89,7 @@ impl Op for Normalise {
     const NAME: &str = "normalise";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         apply(graph, &self.inputs, &[("gamma", "scale", '*'), ("beta", "shift", '+')], &self.out)
     }
 }
@@ -96,7 +98,7 @@ impl Op for NormGradients {
     const NAME: &str = "norm_gradients";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         apply(graph, &self.inputs, &[("gamma", "", '*')], &self.out)
     }
 }

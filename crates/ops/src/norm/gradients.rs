@@ -1,11 +1,13 @@
 //! The gradients that sum over each channel: `norm_param_gradients` and `norm_statistics_gradients`.
 
 use ipusim_diagnostic::Result;
+use ipusim_graph::internal::*;
 use ipusim_graph::{Graph, Tensor};
 use ipusim_vertex::{DType, f16};
 
-use super::{Activations, SumReplicas, in_out, sum_replicas, temporary};
+use super::{Activations, SumReplicas, Work, in_out, sum_replicas, temporary};
 use crate::elementwise::lay_out;
+use crate::layouts::{Pass, settle_for};
 use crate::operands::apart_from;
 use crate::params::params;
 use crate::reduce::reduce_together;
@@ -37,13 +39,16 @@ params! {
     }
 }
 
-/// Maps both, and gives `gradient` in the layout of the activations if that pays.
-pub(super) fn regrouped(graph: &mut Graph, acts: Activations, gradient: &Tensor) -> Result<Tensor> {
-    if !graph.is_mapped(acts.0) && graph.is_mapped(gradient) {
-        graph.offer_layout(acts.0, &graph.layout_of(gradient));
+/// Maps the activations as their gradient is, or if that is unmapped too, for `passes`.
+pub(super) fn settle_both(graph: &mut Graph, acts: &Tensor, gradient: &Tensor, passes: &[Pass]) {
+    if !graph.is_mapped(acts) && graph.is_mapped(gradient) {
+        graph.offer_layout(acts, &graph.layout_of(gradient));
     }
-    graph.settle(acts.0);
-    graph.offer_layout(gradient, &graph.layout_of(acts.0));
+    settle_for(graph, acts, passes);
+}
+
+/// `gradient` in the layout of the activations, which are mapped, if it is unmapped or that pays.
+pub(super) fn regrouped(graph: &mut Graph, acts: Activations, gradient: &Tensor) -> Result<Tensor> {
     regroup(graph, gradient, acts.0)
 }
 
@@ -69,9 +74,11 @@ impl Op for NormParamGradients {
     const NAME: &str = "norm_param_gradients";
     type Output = [Tensor; 2];
 
-    fn build(&self, graph: &mut Graph) -> Result<[Tensor; 2]> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<[Tensor; 2]> {
         let acts = Activations::check(&self.inputs[0])?;
-        let dy = regrouped(graph, acts, &acts.alike(&self.inputs[1], "dy", 1)?)?;
+        let dy = acts.alike(&self.inputs[1], "dy", 1)?;
+        settle_both(graph, acts.0, &dy, &acts.passes(Work { sums: 2, broadcasts: 0, plain: 1 }));
+        let dy = regrouped(graph, acts, &dy)?;
         let mut place =
             |place: usize| in_out(place, acts.place_channels(graph, &self.out[place], dy.dtype()));
         let outs = [place(0)?, place(1)?];
@@ -83,20 +90,25 @@ impl Op for NormStatisticsGradients {
     const NAME: &str = "norm_statistics_gradients";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
-        self.build_with(graph, &mut sum_replicas)
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
+        self.add_steps_with(graph, &mut sum_replicas)
     }
 }
 
 impl NormStatisticsGradients {
     /// As [`Op::build`], with another way to sum across replicas than `all_reduce`.
     pub fn build_with(&self, graph: &mut Graph, sum_replicas: SumReplicas) -> Result<Tensor> {
+        crate::op::guarded(self, graph, |graph| self.add_steps_with(graph, sum_replicas))
+    }
+
+    fn add_steps_with(&self, graph: &mut Graph, sum_replicas: SumReplicas) -> Result<Tensor> {
         let [w, dw, inv_std] = &self.inputs;
         let acts = Activations::check(w)?;
         let (dw, inv_std) = (acts.alike(dw, "dw", 1)?, acts.per_channel(inv_std, "inv_std", 2)?);
         let (group, count) = acts.group(graph, self.norm_size)?;
+        settle_both(graph, w, &dw, &acts.passes(Work { sums: 2, broadcasts: 3, plain: 3 }));
         let dw = regrouped(graph, acts, &dw)?;
-        let dx = lay_out(graph, std::slice::from_ref(w), &self.out, w.dtype(), w.shape())?;
+        let dx = lay_out(graph, std::slice::from_ref(w), &self.out, (w.dtype(), w.shape()), &[])?;
         let inv_std = apart_from(graph, &inv_std, &dx)?;
 
         let (inside, after) = factors(count, w.dtype());

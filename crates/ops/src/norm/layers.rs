@@ -6,9 +6,10 @@ use ipusim_vertex::DType;
 
 use super::{
     Activations, NormGradients, NormParamGradients, NormStatistics, NormStatisticsGradients,
-    NormWhiten, Normalise, in_out,
+    NormWhiten, Normalise, Work, in_out,
 };
-use crate::operands::{apart_from, reshaped};
+use crate::layouts::{Dims, Pass, settle_for};
+use crate::operands::{apart_from, check_apart, reshaped};
 use crate::params::params;
 use crate::{Op, Out};
 
@@ -34,6 +35,22 @@ impl Sharing {
         tensor.reshape(&[1, batch.saturating_mul(groups), channels / groups * field])
     }
 
+    /// `acts` as [batch, groups, channels of a group, field], and a layer's passes over that. The
+    /// first `work` has a value for each statistic, and the second one for each channel.
+    fn passes(self, acts: &Tensor, work: [Work; 2]) -> Result<(Tensor, Vec<Pass>)> {
+        let (groups, statistics) = match self {
+            Self::Batch => (1, [false, true, true, false]),
+            Self::Groups(groups) => (groups, [true, true, false, false]),
+        };
+        let (shape, channels) = (acts.shape(), [false, true, true, false]);
+        let view =
+            acts.reshape(&[shape[0], groups, shape[1] / groups, shape[2..].iter().product()])?;
+        let each = [statistics, channels].into_iter().zip(work);
+        let each =
+            each.flat_map(|(dims, work)| work.passes(acts.dtype(), &Dims::from_slice(&dims)));
+        Ok((view, each.collect()))
+    }
+
     /// A sample's own statistics are the same whatever the batch.
     fn norm_size(self, given: Option<u64>) -> Option<u64> {
         given.filter(|_| matches!(self, Self::Batch))
@@ -56,10 +73,18 @@ fn forward(
 ) -> Result<[Tensor; 3]> {
     let acts = Activations::check(x)?;
     let mut parameters = [acts.per_channel(gamma, "gamma", 1)?, acts.per_channel(beta, "beta", 2)?];
-    let (input, whitened) = (sharing.view(x)?, sharing.out(y, x)?);
+    let (mut input, whitened) = (sharing.view(x)?, sharing.out(y, x)?);
     for (place, out) in statistics.out.iter().enumerate() {
-        in_out(place + 1, out.checked(x.dtype(), &input.shape()[1..2]))?;
+        if let Some(out) = in_out(place + 1, out.checked(x.dtype(), &input.shape()[1..2]))? {
+            // It is read again once the statistics are written.
+            input = apart_from(graph, &input, &out)?;
+        }
     }
+    check_apart(graph, statistics.out.iter().chain([y])).map_err(|error| error.in_key("out"))?;
+    let whitening = Work { sums: 2, broadcasts: 2 + usize::from(statistics.stable), plain: 0 };
+    let (split, passes) =
+        sharing.passes(x, [whitening, Work { broadcasts: 2, ..Work::default() }])?;
+    settle_for(graph, &split, &passes);
     for (parameter, out) in [0, 1]
         .into_iter()
         .flat_map(|parameter| statistics.out.iter().chain([y]).map(move |out| (parameter, out)))
@@ -85,7 +110,7 @@ fn forward(
 fn backward(
     graph: &mut Graph,
     inputs: &[Tensor; 5],
-    [dx, dgamma, dbeta]: &[Out; 3],
+    outs @ [dx, dgamma, dbeta]: &[Out; 3],
     sharing: Sharing,
     norm_size: Option<u64>,
 ) -> Result<[Tensor; 3]> {
@@ -103,6 +128,11 @@ fn backward(
             inv_std = apart_from(graph, &inv_std, &out)?;
         }
     }
+
+    check_apart(graph, outs).map_err(|error| error.in_key("out"))?;
+    let work = [(5, 3), (1, 1)].map(|(broadcasts, plain)| Work { sums: 2, broadcasts, plain });
+    let (split, passes) = sharing.passes(x, work)?;
+    super::gradients::settle_both(graph, &split, &dy, &passes);
 
     // Everything that an output may overwrite is read before that output is written.
     let w = graph
@@ -167,7 +197,7 @@ macro_rules! layer {
             const NAME: &str = $name;
             type Output = [Tensor; 3];
 
-            fn build(&self, graph: &mut Graph) -> Result<[Tensor; 3]> {
+            fn add_steps(&self, graph: &mut Graph) -> Result<[Tensor; 3]> {
                 let Self { ref inputs, out: [ref y, ref mean, ref inv_std], eps, unbiased, stable, partials, norm_size, $($key)? } = *self;
                 let (input, out) = (inputs[0].clone(), [mean.clone(), inv_std.clone()]);
                 forward(graph, inputs, y, $sharing, NormStatistics { input, out, eps, unbiased, stable, partials, norm_size })
@@ -178,7 +208,7 @@ macro_rules! layer {
             const NAME: &str = $grad_name;
             type Output = [Tensor; 3];
 
-            fn build(&self, graph: &mut Graph) -> Result<[Tensor; 3]> {
+            fn add_steps(&self, graph: &mut Graph) -> Result<[Tensor; 3]> {
                 let Self { ref inputs, ref out, norm_size, $($key)? } = *self;
                 backward(graph, inputs, out, $sharing, norm_size)
             }

@@ -3,11 +3,14 @@
 use ipusim_codelets::inverse_std_deviation::{self as codelet, InverseStdDeviation};
 use ipusim_codelets::reduce::Operation;
 use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{CodeletRef, Graph, Tensor};
 use ipusim_vertex::DType;
+use ipusim_vertex::Declared;
 
-use super::{Activations, SumReplicas, in_out, sum_replicas, temporary};
-use crate::operands::apart_from;
+use super::{Activations, SumReplicas, Work, in_out, sum_replicas, temporary};
+use crate::layouts::settle_for;
+use crate::operands::{apart_from, check_apart};
 use crate::params::params;
 use crate::reduce::reduce_together;
 use crate::spread::{Spread, among_workers};
@@ -41,16 +44,20 @@ impl Op for NormStatistics {
     const NAME: &str = "norm_statistics";
     type Output = [Tensor; 2];
 
-    fn build(&self, graph: &mut Graph) -> Result<[Tensor; 2]> {
-        self.build_with(graph, &mut sum_replicas)
+    fn add_steps(&self, graph: &mut Graph) -> Result<[Tensor; 2]> {
+        self.add_steps_with(graph, &mut sum_replicas)
     }
 }
 
 impl NormStatistics {
     /// As [`Op::build`], with another way to sum across replicas than `all_reduce`.
     pub fn build_with(&self, graph: &mut Graph, sum_replicas: SumReplicas) -> Result<[Tensor; 2]> {
+        crate::op::guarded(self, graph, |graph| self.add_steps_with(graph, sum_replicas))
+    }
+
+    fn add_steps_with(&self, graph: &mut Graph, sum_replicas: SumReplicas) -> Result<[Tensor; 2]> {
         let (acts, dtype) = (Activations::check(&self.input)?, self.input.dtype());
-        if !codelet::TYPES.contains(&(dtype, self.partials, dtype)) {
+        if !codelet::TYPES.contains(&[dtype, self.partials, dtype]) {
             let error =
                 diagnostic!(BadType, "{dtype} activations cannot have {} partials", self.partials);
             return Err(error
@@ -58,12 +65,14 @@ impl NormStatistics {
                 .in_key("partials"));
         }
         let (group, count) = acts.group(graph, self.norm_size)?;
-        graph.settle(&self.input);
+        let work = Work { sums: 2, broadcasts: self.stable.into(), plain: 0 };
+        settle_for(graph, &self.input, &acts.passes(work));
         let mean = in_out(0, acts.place_channels(graph, &self.out[0], dtype))?;
         let like_mean = |graph: &mut Graph, out: &Out, dtype| {
             out.place(graph, dtype, mean.shape(), |graph| graph.layout_of(&mean))
         };
         let inv_std = in_out(1, like_mean(graph, &self.out[1], dtype))?;
+        check_apart(graph, &self.out).map_err(|error| error.in_key("out"))?;
         let power = like_mean(graph, &temporary(graph, "power"), self.partials)?;
 
         // Each replica scales by the whole group's count, so the group's result is a plain sum.
@@ -122,7 +131,9 @@ impl NormStatistics {
 
     fn invert(&self, graph: &mut Graph, tensors: [&Tensor; 3], scale_var: f32) -> Result<()> {
         let ([mean, power, out], inv_std) = (tensors.map(Tensor::dtype), tensors[2]);
-        let vertex = CodeletRef::new(InverseStdDeviation { mean, power, out, stable: self.stable });
+        let arguments = [mean.name(), power.name(), out.name(), &self.stable.to_string()];
+        let member = InverseStdDeviation::<f32, f32, f32>::family().member(&arguments);
+        let vertex = CodeletRef::shared(member.expect("the types were checked"));
         tensors.into_iter().for_each(|tensor| graph.settle(tensor));
         let (mut set, spread) = (graph.new_compute_set("inv_std"), Spread::over(graph, inv_std));
         let operands = tensors.map(|tensor| spread.operand(graph, tensor));
@@ -132,12 +143,12 @@ impl NormStatistics {
                     operands.each_ref().map(|operand| operand.edges(&mut set, &portions));
                 let vertex = set
                     .vertex(&vertex, stretches[0].tile)
-                    .edges(codelet::MEAN, means)
-                    .edges(codelet::POWER, powers);
+                    .edges("mean", means)
+                    .edges("power", powers);
                 vertex
-                    .edges(codelet::INV_STD, outs)
-                    .state(codelet::EPS, self.eps as f32)
-                    .state(codelet::SCALE_VAR, scale_var)
+                    .edges("inv_std", outs)
+                    .state("eps", self.eps as f32)
+                    .state("scale_var", scale_var)
                     .add()?;
             }
         }

@@ -5,6 +5,7 @@ use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{Graph, Tensor};
 
 use super::{Reduce, reduced_dims};
+use crate::layouts::settle_for;
 use crate::params::params;
 use crate::{Map, Op, Out};
 
@@ -63,9 +64,10 @@ impl Op for ReduceL1 {
     const NAME: &str = "reduce_l1";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let (dims, kept) = kept_shape(&self.input, &self.dims)?;
         check_type(&self.input)?;
+        settle_for(graph, &self.input, &[Reduce::new(&self.input, &*dims).pass()?]);
         let sizes =
             graph.named("abs", |graph| Map::new([self.input.clone()], "abs(_1)").build(graph))?;
         let sum = Reduce::new(sizes, dims).out(self.out.clone()).add_to(graph)?;
@@ -77,7 +79,7 @@ impl Op for ReduceL1Grad {
     const NAME: &str = "reduce_l1_grad";
     type Output = Tensor;
 
-    fn build(&self, graph: &mut Graph) -> Result<Tensor> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Tensor> {
         let [dy, x] = &self.inputs;
         let (_, kept) = kept_shape(x, &self.dims)?;
         check_type(x)?;

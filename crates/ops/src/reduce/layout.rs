@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{Graph, Tensor};
 use ipusim_region::{Dim, Nest, Slice};
 
@@ -12,6 +13,8 @@ use super::matrix::{COLUMN, Job, Matrix, ROW, SLOT, Slab};
 
 /// The most separate runs of columns on all the tiles together. Each is a job for some vertex.
 const MAX_JOBS: i64 = 4_000_000;
+/// A column that lies in runs of this many elements is quicker to gather by itself.
+const LEAST_GATHERED_RUN: i64 = 4;
 
 /// An order of the columns: they are cut into axes, some of which are reversed, and reordered.
 pub(super) struct ColumnOrder {
@@ -117,23 +120,28 @@ pub(super) fn local_jobs(graph: &Graph, input: &Tensor, columns: u64) -> Result<
     let is_distinct = input.repeated_element().is_none();
     let mut jobs = Vec::new();
     for on_tile in slabs.chunk_by(|a, b| a.tile == b.tile) {
-        let is_solid = is_distinct
-            && on_tile.chunk_by(|a, b| a.tensor == b.tensor).all(|block| {
-                let end = block.iter().map(|slab| slab.nest.bounds(SLOT).end).max().unwrap_or(0);
-                block.iter().map(|slab| slab.nest.count()).sum::<i64>()
-                    == end - block[0].nest.base[SLOT]
-            });
+        let is_solid = is_distinct && leave_no_gaps(on_tile);
         let mut runs = Vec::new();
         for slab in on_tile {
             let (run, starts) = across(&slab.nest);
             starts.for_each(&mut |base| runs.push(slab.with(Nest { base, ..run.clone() })));
         }
         for (range, holders) in overlay(runs.iter().map(Slab::columns)) {
-            let matrix = stack(holders.into_iter().map(|holder| &runs[holder]), &range, is_solid);
+            let mut matrix = stack(holders.into_iter().map(|holder| &runs[holder]), &range);
+            matrix.is_solid = is_solid || is_distinct && leave_no_gaps(&matrix.slabs);
             jobs.push(Job { tile: on_tile[0].tile, first_column: range.start, matrix });
         }
     }
     Ok(jobs)
+}
+
+/// Whether distinct slabs of one tile, in order of tensor, fill a range of slots of each.
+fn leave_no_gaps(slabs: &[Slab]) -> bool {
+    slabs.chunk_by(|a, b| a.tensor == b.tensor).all(|block| {
+        let bounds = block.iter().map(|slab| slab.nest.bounds(SLOT));
+        let all = bounds.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0);
+        block.iter().map(|slab| slab.nest.count()).sum::<i64>() == all.end - all.start
+    })
 }
 
 /// Cuts a nest into one that covers a single range of columns, and the starts of its repeats.
@@ -143,9 +151,10 @@ fn across(nest: &Nest<3>) -> (Nest<3>, Nest<3>) {
 }
 
 /// The columns `range` of slabs that all have them, with the rows numbered in memory order.
-fn stack<'a>(slabs: impl Iterator<Item = &'a Slab>, range: &Range<u64>, is_solid: bool) -> Matrix {
+fn stack<'a>(slabs: impl Iterator<Item = &'a Slab>, range: &Range<u64>) -> Matrix {
     let columns = range.end - range.start;
     let (mut stacked, mut rows, mut inner) = (Vec::new(), 0, None);
+    let mut is_in_runs = columns > 1;
     for slab in slabs {
         slab.clip(COLUMN, range, &mut |mut slab| {
             slab.nest = slab.nest.clone().sorted_by(SLOT);
@@ -161,18 +170,16 @@ fn stack<'a>(slabs: impl Iterator<Item = &'a Slab>, range: &Range<u64>, is_solid
                 }
                 _ => 1,
             };
+            let last = slab.nest.dims.last().filter(|last| last.step == [1, 0, 1]);
+            is_in_runs &= last.is_some_and(|last| last.len >= LEAST_GATHERED_RUN);
             inner = Some(if inner.is_none_or(|inner| inner == run) { run } else { 1 });
             rows += own_rows;
             stacked.push(slab);
         });
     }
-    Matrix {
-        rows: rows as u64,
-        columns,
-        inner: inner.unwrap_or(1) as u64,
-        is_solid,
-        slabs: stacked,
-    }
+    // Uneven runs are gathered one column after another: by rows they would go an element at a time.
+    let inner = inner.filter(|&inner| inner > 1).unwrap_or(if is_in_runs { rows } else { 1 });
+    Matrix { rows: rows as u64, columns, inner: inner as u64, is_solid: false, slabs: stacked }
 }
 
 /// Cuts columns wherever one of `ranges` starts or ends. Gives each part that any of them covers,

@@ -1,11 +1,14 @@
 //! `reduce_many`.
 
 use ipusim_diagnostic::Result;
+use ipusim_graph::internal::*;
 use ipusim_graph::{Graph, Tensor};
 
 use super::sets::Sets;
 use super::{Checked, Reduce};
 use crate::Op;
+use crate::layouts::settle_for;
+use crate::operands::check_apart;
 use crate::params::params;
 
 params! {
@@ -22,7 +25,7 @@ impl Op for ReduceMany {
     const NAME: &str = "reduce_many";
     type Output = Vec<Tensor>;
 
-    fn build(&self, graph: &mut Graph) -> Result<Vec<Tensor>> {
+    fn add_steps(&self, graph: &mut Graph) -> Result<Vec<Tensor>> {
         together(graph, &self.reductions, true)
     }
 }
@@ -41,6 +44,15 @@ fn together(graph: &mut Graph, reductions: &[Reduce], blames_layouts: bool) -> R
         graph.settle(&out);
         all.push(checked);
         outs.push(out);
+    }
+
+    check_apart(graph, reductions.iter().map(|reduction| &reduction.out))?;
+    for reduction in reductions {
+        if !graph.is_mapped(&reduction.input) {
+            let readers = reductions.iter().filter(|other| other.input == reduction.input);
+            let passes = readers.map(Reduce::pass).collect::<Result<Vec<_>>>()?;
+            settle_for(graph, &reduction.input, &passes);
+        }
     }
 
     // The reductions happen at once, so each reads what was there before any of them.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, Edge, RegionPiece};
 use ipusim_region::{Nest, TensorId, TileId};
 use ipusim_vertex::DType;
@@ -57,7 +58,8 @@ impl Slab {
 pub(super) struct Matrix {
     pub rows: u64,
     pub columns: u64,
-    /// So many consecutive rows of a column are adjacent in memory, with the next column after them.
+    /// So many consecutive rows of a column are adjacent in memory, with the next column after
+    /// them, or are gathered so.
     pub inner: u64,
     /// Whether a vertex may read the slots between the elements: they are the input's too.
     pub is_solid: bool,

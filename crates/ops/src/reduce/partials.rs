@@ -8,6 +8,7 @@ use ipusim_vertex::DType;
 
 use super::layout::overlay;
 use super::matrix::{COLUMN, Job, Matrix, ROW, Slab};
+use super::workers::MANY_ROWS;
 
 /// One partial result for each of a range of columns, all on one tile.
 pub(super) struct Holding {
@@ -71,11 +72,22 @@ impl Partials {
         self.ranges.iter().map(|(_, sources)| sources.len() as u64).max().unwrap_or(0)
     }
 
-    /// Half a word cannot be exchanged without a copy at the other end.
+    /// Half a word cannot be exchanged without a copy at the other end, and only the general vertex
+    /// takes part of a vector. PopLibs widens lone partials of a sum; here any ragged ones are
+    /// widened too, if a column has many.
     pub fn should_widen(&self) -> bool {
+        let is_exact = matches!(self.operation, Operation::Min | Operation::Max);
+        let (is_deep, vector) = (self.depth() >= MANY_ROWS, self.dtype.vector_width());
+        // Partials that workers made singly lie apart, even if their columns follow each other.
+        let is_ragged = |holding: &Holding| {
+            !len(&holding.columns).is_multiple_of(vector)
+                || holding.slabs.iter().any(|slab| len(&slab.columns()) % 2 == 1)
+        };
+        let needs_it =
+            |holding: &Holding| len(&holding.columns) == 1 || is_deep && is_ragged(holding);
         self.dtype == DType::F16
-            && self.operation.is_sum()
-            && self.holdings.iter().any(|holding| len(&holding.columns) == 1)
+            && (self.operation.is_sum() || is_exact && is_deep)
+            && self.holdings.iter().any(needs_it)
     }
 
     /// The parts of `columns` that have one set of sources each.

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use ipusim_codelets::reduce::Operation;
 use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{Graph, Tensor};
-use ipusim_region::{Layout, Split, TileId};
+use ipusim_region::{KEY, Layout, Split, TileId};
 use ipusim_vertex::DType;
 
 use super::Method;
@@ -17,11 +18,11 @@ use super::matrix::{Job, Slab};
 use super::partials::{Partials, len};
 use super::sets::{Pass, Role, Sets, Stage};
 use super::vertices::StageBuilder;
-use super::workers::{column_grain, cut_columns};
+use super::workers::{column_grain, cut_columns, without_ragged};
 use crate::cast::add_cast_vertices;
 
 /// A job of fewer elements is not worth a tile, nor a stage with fewer partials for each column.
-const LEAST_JOB: u64 = 64;
+pub(crate) const LEAST_JOB: u64 = 64;
 /// A new result has this many vectors on a tile, until the tiles run out.
 const VECTORS_PER_TILE: u64 = 4;
 
@@ -176,20 +177,24 @@ impl<'a> Planner<'a, '_> {
 
 /// Whether one more stage would cost more than it saves.
 fn is_ready(graph: &Graph, partials: &Partials, columns: u64) -> bool {
-    let tiles = f64::from(graph.num_tiles());
-    let used =
-        BTreeSet::from_iter(partials.holdings.iter().map(|holding| holding.tile)).len() as f64;
+    let used = BTreeSet::from_iter(partials.holdings.iter().map(|holding| holding.tile)).len();
     partials.count() <= LEAST_JOB * columns
-        || ((partials.depth() as f64) < 2.0 * tiles.sqrt() && used > 0.75 * tiles)
+        || is_shallow(partials.depth(), used as u64, graph.tiles().count)
+}
+
+/// Whether so many partials of a column, on so many of the tiles, need only the final stage.
+pub(crate) fn is_shallow(depth: u64, used: u64, tiles: u32) -> bool {
+    depth * depth < 4 * u64::from(tiles) && 4 * used > 3 * u64::from(tiles)
 }
 
 /// Jobs of about equal size, on consecutive tiles from `start` on.
 fn intermediate_jobs(graph: &Graph, partials: &Partials, columns: u64, start: u64) -> Vec<Job> {
-    let (tiles, count) = (u64::from(graph.num_tiles()), partials.count());
+    let (tiles, count) = (u64::from(graph.tiles().count), partials.count());
     let grain = column_grain(partials.operation, partials.dtype);
     let narrowest = partials.ranges.iter().map(|(range, _)| len(range)).min().unwrap_or(1);
     let least = grain * (narrowest / grain / (count / columns).isqrt()).max(1);
-    let mut next = if columns == 1 { partials.holdings[0].tile.0.into() } else { start % tiles };
+    let first_holder = partials.holdings[0].tile.0.saturating_sub(graph.tiles().first);
+    let mut next = if columns == 1 { first_holder.into() } else { start % tiles };
 
     let mut jobs = Vec::new();
     for (range, sources) in
@@ -199,20 +204,21 @@ fn intermediate_jobs(graph: &Graph, partials: &Partials, columns: u64, start: u6
         let groups =
             (elements / (count / tiles).max(1)).min(elements / LEAST_JOB).min(rows / 2).max(1);
         for sources in sources.chunks(rows.div_ceil(groups).max(2) as usize) {
-            jobs.push(partials.job(TileId((next % tiles) as u32), &range, sources));
+            jobs.push(partials.job(graph.tiles().at(next % tiles), &range, sources));
             next += 1;
         }
     }
     jobs.sort_by_key(|job| job.tile);
-    jobs
+    without_ragged(jobs, partials.dtype)
 }
 
 /// Maps `out` if it is not mapped, and gives the jobs that make it.
 fn final_jobs(graph: &mut Graph, partials: &Partials, out: &Tensor) -> Vec<Job> {
     let vector = partials.dtype.vector_width();
     let grain = vector.max(graph.machine().store_unit_len(out.dtype()));
-    let spread = Split::new(out.len(), grain, graph.num_tiles().into(), VECTORS_PER_TILE * vector);
-    let spread: Vec<(TileId, Range<u64>)> = (0..).map(TileId).zip(spread.parts()).collect();
+    let spread =
+        Split::new(out.len(), grain, graph.tiles().count.into(), VECTORS_PER_TILE * vector);
+    let spread: Vec<(TileId, Range<u64>)> = graph.tiles().iter().zip(spread.parts()).collect();
     let homes = if graph.is_mapped(out) {
         homes_in_place(graph, partials, out).unwrap_or(spread)
     } else {
@@ -225,7 +231,8 @@ fn final_jobs(graph: &mut Graph, partials: &Partials, out: &Tensor) -> Vec<Job> 
     let jobs = homes.into_iter().flat_map(|(tile, columns)| {
         partials.cut(columns).map(move |(range, sources)| partials.job(tile, &range, sources))
     });
-    cut_columns(graph, jobs.collect(), column_grain(partials.operation, partials.dtype), false)
+    let grain = column_grain(partials.operation, partials.dtype);
+    without_ragged(cut_columns(graph, jobs.collect(), grain, false), partials.dtype)
 }
 
 /// The columns of `out` on each tile, if making them there is likely to be quicker than making them
@@ -242,7 +249,7 @@ fn homes_in_place(
         .chunk_by(|a, b| a.0 == b.0)
         .map(|pieces| pieces.iter().map(|(.., piece)| piece.count() as u64).sum::<u64>());
     let (fullest, depth) = (on_tiles.max()?, partials.depth());
-    let even = 8 * out.len().div_ceil(8 * u64::from(graph.num_tiles()));
+    let even = 8 * out.len().div_ceil(8 * u64::from(graph.tiles().count));
     let sending = |elements: u64| {
         (elements * partials.dtype.size()) as f64 / machine.exchange_bytes_per_cycle().0 as f64
     };
@@ -255,7 +262,7 @@ fn homes_in_place(
     }
     let mut homes = Vec::new();
     for (tile, _, piece) in placed {
-        let columns = piece.track(0);
+        let columns = piece.track(KEY);
         let run = columns.run_len() as u64;
         columns
             .run_starts()

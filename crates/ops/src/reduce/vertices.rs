@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use ipusim_codelets::reduce::{self, Operation, Spec, VertexKind, general, strided};
 use ipusim_diagnostic::Result;
+use ipusim_graph::internal::*;
 use ipusim_graph::{CodeletRef, ComputeSet, Edge, Graph, Tensor};
-use ipusim_region::{Layout, Nest, Piece, TensorId, TileId};
+use ipusim_region::{KEY, Layout, Nest, Piece, TensorId, TileId, VALUE};
 use ipusim_vertex::DType;
 use rustc_hash::FxHashMap;
 
 use super::Method;
 use super::matrix::{COLUMN, Job, Matrix, Slab};
 use super::sets::{Pass, Role, Sets, Stage};
-use super::workers::{Results, Sharing, Task};
+use super::workers::{MANY_ROWS, Results, Sharing, Task};
 
 /// Each piece costs the general vertex ten cycles a block, so more than this are gathered.
 const MOST_PIECES: usize = 4;
@@ -62,7 +63,7 @@ impl Room {
     /// The first of `len` more slots. Tiles must come in order.
     fn take(&mut self, tile: TileId, len: u64, is_aligned: bool) -> u64 {
         let last = self.pieces.last().filter(|(last, _)| *last == tile);
-        let end = last.map_or(0, |(_, piece)| piece.bounds(0).end as u64);
+        let end = last.map_or(0, |(_, piece)| piece.bounds(KEY).end as u64);
         let slot = if is_aligned { end.next_multiple_of(self.align) } else { end };
         self.pieces.push((tile, Piece::run([slot as i64, self.len as i64], len as i64)));
         self.len += len;
@@ -193,19 +194,20 @@ impl StageBuilder<'_> {
 /// Joins neighbouring jobs that are gathered anyway, so that one vertex takes them.
 fn joined(jobs: Vec<Job>) -> Vec<(Matrix, Target)> {
     let is_gathered = |job: &Job| job.matrix.slabs.iter().any(|slab| slab.tile != job.tile);
+    // Lone columns are best gathered one after another, for the continuous vertex.
+    let is_runs = |job: &Job| job.matrix.columns == 1 || job.matrix.inner > 1;
     let mut kept = Vec::<Job>::new();
     for job in jobs {
         let joins = |last: &&mut Job| {
             last.columns().end == job.first_column
                 && last.matrix.rows == job.matrix.rows
+                && (job.matrix.rows < MANY_ROWS || is_runs(last) == is_runs(&job))
                 && is_gathered(last)
                 && is_gathered(&job)
         };
         match kept.last_mut().filter(joins) {
             Some(last) => {
-                // Lone columns are best gathered one after another, for the continuous vertex.
-                let are_runs =
-                    job.matrix.columns == 1 && (last.matrix.columns == 1 || last.matrix.inner > 1);
+                let are_runs = job.matrix.columns == 1 && is_runs(last);
                 last.matrix.inner = if are_runs { job.matrix.rows } else { 1 };
                 last.matrix.append(job.matrix);
             }
@@ -369,7 +371,7 @@ impl Emitter<'_> {
         let (room, slot) = match (target, self.out) {
             (Target::Out(column), Some(out)) => {
                 let part = out.slice(0, column..column + columns)?;
-                let first = self.graph.placement(&part.slice(0, ..1)?)[0].2.base[1] as u64;
+                let first = self.graph.placement(&part.slice(0, ..1)?)[0].2.base[VALUE] as u64;
                 return Ok((self.set.edge(&part), (first * out.dtype().size()).is_multiple_of(4)));
             }
             (Target::Out(_), None) => unreachable!("a stage with no output made room for partials"),

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use ipusim_codelets::reduce::{Operation, VertexKind};
+use ipusim_codelets::copy;
+use ipusim_codelets::reduce::{Operation, Spec, VertexKind, continuous};
 use ipusim_graph::Graph;
 use ipusim_region::Split;
 use ipusim_vertex::DType;
@@ -12,6 +13,15 @@ use super::matrix::{Job, Matrix, Slab};
 // PopLibs' guesses at the worker cycles of a job, besides its elements.
 const WHOLE_JOB: u64 = 30;
 const SPLIT_JOB: u64 = 60;
+/// About how many times slower than a sum `log_add` is, or what only the general vertex does.
+const SLOW_LOOP_WEIGHT: u64 = 12;
+
+/// From this many rows on, it pays to keep a ragged job from the general vertex.
+pub(super) const MANY_ROWS: u64 = 3;
+/// A shorter run is not worth a job of its own.
+pub(crate) const LEAST_LONE_RUN: u64 = 8;
+/// A job that must be gathered is not cut into runs that are shorter than this.
+const LEAST_GATHERED_COLUMNS: u64 = 16;
 
 /// What one worker does in a stage's main pass, or several and then one more in a second pass.
 pub(super) enum Task {
@@ -33,8 +43,46 @@ pub(super) enum Results {
 }
 
 /// The columns that a vertex handles at once.
-pub(super) fn column_grain(operation: Operation, dtype: DType) -> u64 {
+pub(crate) fn column_grain(operation: Operation, dtype: DType) -> u64 {
     dtype.vector_width() * if operation.is_sum() { 2 } else { 1 }
+}
+
+/// The fewest runs of `len` elements, end to end, after which the next starts on a whole vector.
+pub(crate) fn rows_in_step(dtype: DType, len: u64) -> u64 {
+    dtype.vector_width() / num_integer::gcd(dtype.vector_width(), len)
+}
+
+/// The tile cycles in which so many workers reduce `count` runs of `len` that lie end to end, and
+/// the grain of runs in which they best take them: so that each share is aligned, or else singly,
+/// after a copy.
+pub(crate) fn sharing_runs(spec: Spec, (count, len): (u64, u64), workers: u64) -> (u64, u64) {
+    let (in_step, size) = (rows_in_step(spec.input, len), spec.input.size());
+    let slowest = |grain: u64| {
+        let most = count.min(grain * count.div_ceil(grain * workers));
+        workers * continuous::cycles(spec, most, len)
+    };
+    let align = 1 << ((len * size) | 8).trailing_zeros();
+    let misaligned = (count - count.div_ceil(in_step)) * len * size;
+    let copying = copy::worker_cycles(workers, misaligned.div_ceil(workers), align);
+    (slowest(in_step), in_step).min((slowest(1) + copying, 1))
+}
+
+/// Gives a job of its own to each column that is left over from whole vectors of `dtype`, in jobs
+/// that are gathered from many tiles. Only the general vertex could take the two together, at
+/// several times the cost for each row.
+pub(super) fn without_ragged(jobs: Vec<Job>, dtype: DType) -> Vec<Job> {
+    let mut cut = Vec::with_capacity(jobs.len());
+    for job in jobs {
+        let Matrix { rows, columns, .. } = job.matrix;
+        let whole = columns - columns % dtype.vector_width();
+        if whole == columns || rows < MANY_ROWS || dtype != DType::F32 {
+            cut.push(job);
+            continue;
+        }
+        cut.extend((whole > 0).then(|| job.some_columns(0..whole)));
+        cut.extend((whole..columns).map(|column| job.some_columns(column..column + 1)));
+    }
+    cut
 }
 
 /// Cuts each tile's jobs by column, into about as many as it has workers. In the stage that reads
@@ -45,12 +93,14 @@ pub(super) fn cut_columns(
     grain: u64,
     spares_awkward: bool,
 ) -> Vec<Job> {
-    let stays_whole =
-        |job: &&Job| spares_awkward && (job.matrix.inner > 1 || job.matrix.columns == 3);
+    let stays_whole = |&Job { matrix: Matrix { inner, columns, is_solid, .. }, .. }: &Job| {
+        let is_narrow = columns == 3 || !is_solid && columns <= LEAST_GATHERED_COLUMNS;
+        spares_awkward && (inner > 1 || is_narrow)
+    };
     let mut cut = Vec::with_capacity(jobs.len());
     for on_tile in jobs.chunk_by(|a, b| a.tile == b.tile) {
         let workers = u64::from(graph.machine().workers())
-            .saturating_sub(on_tile.iter().filter(stays_whole).count() as u64);
+            .saturating_sub(on_tile.iter().filter(|job| stays_whole(job)).count() as u64);
         let grains = on_tile
             .iter()
             .filter(|job| !stays_whole(job))
@@ -60,7 +110,7 @@ pub(super) fn cut_columns(
         let mut grains_before = 0;
         for job in on_tile {
             let (mut start, columns) = (0, job.matrix.columns);
-            if !stays_whole(&job) {
+            if !stays_whole(job) {
                 let grains_after = grains_before + columns.div_ceil(grain);
                 while let Some(end) = ends.next_if(|&end| end < grains_after) {
                     let end = (end - grains_before) * grain;
@@ -97,7 +147,17 @@ impl Sharing {
             (&|job| self.packed_width(job).is_some(), Self::narrow_rows),
         ];
 
-        let (mut tasks, mut waiting) = (Vec::new(), jobs);
+        // The general vertex reads rows. A long run is quicker taken by itself than made a column.
+        let mut waiting = Vec::with_capacity(jobs.len());
+        for job in jobs {
+            let Matrix { columns, inner, .. } = job.matrix;
+            if has_continuous || inner < LEAST_LONE_RUN {
+                waiting.push(job);
+            } else {
+                waiting.extend((0..columns).map(|column| job.some_columns(column..column + 1)));
+            }
+        }
+        let mut tasks = Vec::new();
         for (applies, share) in cases {
             let chosen: Vec<Job>;
             (chosen, waiting) = waiting.into_iter().partition(applies);
@@ -121,15 +181,15 @@ impl Sharing {
         self.workers.saturating_sub(busy.sum())
     }
 
-    /// Each column is one run. Cuts keep inputs aligned and store units whole, unless that would
-    /// leave workers idle.
+    /// Each column is one run. Cuts keep store units whole, unless that would leave workers idle,
+    /// and inputs aligned, unless copying them is quicker.
     fn runs(&self, job: Job, ways: u64) -> Vec<Task> {
-        let (columns, vector) = (job.matrix.columns, self.input.vector_width());
-        let aligned = (vector / num_integer::gcd(vector, job.matrix.inner)).max(self.store_unit);
-        let grain = [aligned, self.store_unit]
-            .into_iter()
-            .find(|grain| columns >= grain * ways)
-            .unwrap_or(1);
+        let Matrix { columns, inner, .. } = job.matrix;
+        let Self { operation, input, output, .. } = *self;
+        let spec = Spec { operation, input, output, update: false };
+        let (_, in_step) = sharing_runs(spec, (columns, inner), ways);
+        let aligned = in_step.max(self.store_unit);
+        let grain = if columns >= aligned * ways { aligned } else { in_step };
         Split::new(columns, grain, ways, 1)
             .parts()
             .map(|part| Task::Whole(vec![job.some_columns(part)]))
@@ -190,24 +250,27 @@ impl Sharing {
     fn effort(&self, job: &Job) -> u64 {
         let (Matrix { rows, columns, .. }, width) =
             (&job.matrix, column_grain(self.operation, self.output));
-        (rows * columns).div_ceil(if columns.is_power_of_two() {
+        let has_quick_loop = self.operation != Operation::LogAdd
+            && self.operation.has_vertex(VertexKind::Continuous, self.output);
+        let weight = if has_quick_loop { 1 } else { SLOW_LOOP_WEIGHT };
+        (weight * rows * columns).div_ceil(if columns.is_power_of_two() {
             width
         } else {
             num_integer::gcd(*columns, width)
         })
     }
 
-    /// Gives free workers to the dearest jobs, for as long as that lowers the tile's time.
+    /// Gives free workers to the costliest jobs, for as long as that lowers the tile's time.
     fn split_rows(&self, jobs: Vec<Job>, workers: u64) -> Vec<Task> {
         let efforts: Vec<u64> = jobs.iter().map(|job| self.effort(job)).collect();
         let price = |job: usize, parts: u64| {
             if parts == 1 { WHOLE_JOB + efforts[job] } else { SPLIT_JOB + efforts[job] / parts }
         };
-        let dearest =
+        let costliest =
             |parts: &[u64]| (0..jobs.len()).rev().max_by_key(|&job| price(job, parts[job]));
         let mut parts = vec![1; jobs.len()];
         for _ in jobs.len() as u64..workers {
-            let Some(job) = dearest(&parts) else { break };
+            let Some(job) = costliest(&parts) else { break };
             let more = parts[job] + 1;
             if price(job, more) >= price(job, parts[job])
                 || more >= (jobs[job].matrix.rows / 2).min(price(job, 1) / 4)
@@ -216,7 +279,7 @@ impl Sharing {
             }
             parts[job] = more;
         }
-        let highest = |parts: &[u64]| dearest(parts).map(|job| price(job, parts[job]));
+        let highest = |parts: &[u64]| costliest(parts).map(|job| price(job, parts[job]));
         if highest(&parts) >= highest(&vec![1; jobs.len()]) {
             parts.fill(1);
         }

@@ -1,4 +1,4 @@
-// Follows a user's file, once `IpusimCodelet` names one of its classes.
+// Follows a user's file. `IPUSIM_ENTRY(n)` exports the class that `IpusimCodelet<n>` names.
 #include <new>
 #include <type_traits>
 
@@ -23,7 +23,8 @@ template <typename Codelet> int setDefaults(void *memory) {
     new (memory) Codelet;
     return 0;
   } else {
-    new (memory) Codelet{};
+    // g++ takes `new Codelet{}` for a call of the constructor, which a `const` field deletes.
+    new (memory) Codelet(Codelet{});
     return 1;
   }
 }
@@ -47,16 +48,17 @@ template <typename Codelet>
 
 } // namespace ipusim
 
-extern "C" {
-// The reader of debug information starts from here.
-IpusimCodelet *ipusim_probe;
-
-int ipusim_kind() { return ipusim::kindOf<IpusimCodelet>(); }
-
-// Runs the default initialisers, and tells whether it cleared the other fields.
-int ipusim_defaults(void *memory) { return ipusim::setDefaults<IpusimCodelet>(memory); }
-
-bool ipusim_compute(void *__restrict vertex, unsigned worker) {
-  return ipusim::compute(static_cast<IpusimCodelet *>(vertex), worker);
-}
-}
+// The reader of debug information starts from the probe. `defaults` runs the default initialisers,
+// and tells whether it cleared the other fields.
+#define IPUSIM_EXPORT extern "C" __attribute__((visibility("default")))
+#define IPUSIM_ENTRY(n)                                                                            \
+  IPUSIM_EXPORT IpusimCodelet##n *ipusim_probe_##n;                                                \
+  IpusimCodelet##n *ipusim_probe_##n;                                                              \
+  IPUSIM_EXPORT int ipusim_kind_##n() { return ipusim::kindOf<IpusimCodelet##n>(); }               \
+  IPUSIM_EXPORT int ipusim_defaults_##n(void *memory) {                                            \
+    return ipusim::setDefaults<IpusimCodelet##n>(memory);                                          \
+  }                                                                                                \
+  IPUSIM_EXPORT __attribute__((flatten)) bool ipusim_compute_##n(void *__restrict vertex,          \
+                                                                 unsigned worker) {                \
+    return ipusim::compute(static_cast<IpusimCodelet##n *>(vertex), worker);                       \
+  }

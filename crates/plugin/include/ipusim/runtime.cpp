@@ -1,4 +1,4 @@
-// Linked into every library of a C++ codelet. Its own operations are never counted.
+// Linked into every library of C++ codelets. Its own operations are never counted.
 #include <exception>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -8,25 +8,48 @@
 
 namespace {
 
-// The same as `Call` in src/cpp/library.rs.
-struct Call {
-  void *host;
-  bool (*allowsIndex)(void *host, unsigned long index, unsigned long size, unsigned long tag);
+using ipusim::Word;
+
+// The same as `Services` in src/cpp/call.rs. `place` is an address that a call will return to.
+struct Services {
+  bool (*allowsIndex)(void *host, Word index, Word size, Word tag, void *place);
+  void (*misaligned)(void *host, Word address, Word bytes, void *place);
+  void (*fail)(void *host, const char *reason, bool isUnsupported);
   unsigned short (*narrow)(void *host, float value);
-  void (*fail)(void *host, const char *reason);
-  unsigned long *counts;
-  unsigned worker;
-  bool isQuiet;
+  float (*widenQuarter)(unsigned bits, unsigned metadata);
+  unsigned (*narrowQuarter)(void *host, float value, unsigned metadata);
+  ipusim::Registers *(*registers)(void *host);
+  Word (*clock)(void *host);
+  void (*takeTurn)(void *host, unsigned kind, unsigned later);
 };
 
-thread_local Call *current;
-thread_local jmp_buf *wayOut;
+// The same as `Call` there.
+struct Call {
+  const Services *services;
+  void *host;
+  bool (*compute)(void *vertex, unsigned worker);
+  void *vertex;
+  Word *counters;
+  Word passes;
+  unsigned worker;
+  bool isQuiet;
+  bool takesTurns;
+  bool isLenient, returnedFalse;
+};
+
+struct Running {
+  Call *call;
+  Word nextTurn;
+  jmp_buf wayOut;
+};
+
+thread_local Running *running;
 
 [[noreturn]] void leave() {
-  if (!current) {
+  if (!running) {
     __builtin_abort();
   }
-  _longjmp(*wayOut, 1);
+  _longjmp(running->wayOut, 1);
 }
 
 void fail(const char *format, ...) {
@@ -35,8 +58,41 @@ void fail(const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(reason, sizeof reason, format, arguments);
   va_end(arguments);
-  if (current) {
-    current->fail(current->host, reason);
+  if (running) {
+    running->call->services->fail(running->call->host, reason, false);
+  }
+}
+
+Call &call() {
+  if (!running) {
+    __builtin_abort();
+  }
+  return *running->call;
+}
+
+// The same as `Meeting` in src/cpp/crew.rs.
+enum : unsigned { isRead, isWrite, isUpdate, isPlain, isBlock };
+
+void takeTurn(unsigned kind, unsigned later) {
+  Running *const own = running;
+  if (!own || !own->call->takesTurns) {
+    return;
+  }
+  // Workers keep step at first, when they set up their flags, and ever more loosely after that.
+  if (kind >= isPlain) {
+    if (++own->call->passes < own->nextTurn) {
+      return;
+    }
+    own->nextTurn = own->call->passes + own->call->passes / 16;
+  }
+  own->call->services->takeTurn(own->call->host, kind, later);
+  running = own;
+}
+
+void misaligned(Word address, Word bytes, void *place) {
+  call().services->misaligned(call().host, address, bytes, place);
+  if (!call().isLenient) {
+    leave();
   }
 }
 
@@ -44,23 +100,16 @@ void fail(const char *format, ...) {
 
 extern "C" {
 
-bool ipusim_compute(void *vertex, unsigned worker);
-#ifdef IPUSIM_COUNTING
-void ipusim_take_counts(unsigned long *counts);
-#else
-static void ipusim_take_counts(unsigned long *) {}
-#endif
-
 // Runs one worker. If that fails, the host is told why.
-void ipusim_call(Call *call, void *vertex) {
-  jmp_buf here;
-  current = call;
-  wayOut = &here;
-  // Static constructors may have left counts on this thread.
-  ipusim_take_counts(call->counts);
-  if (!_setjmp(here)) {
+[[gnu::visibility("default")]] void ipusim_call(Call *call) {
+  Running own;
+  own.call = call;
+  own.nextTurn = 0;
+  running = &own;
+  if (!_setjmp(own.wayOut)) {
     try {
-      if (!ipusim_compute(vertex, call->worker)) {
+      call->returnedFalse = !call->compute(call->vertex, call->worker);
+      if (call->returnedFalse && !call->isLenient) {
         fail("`compute` returned false");
       }
     } catch (const std::exception &error) {
@@ -69,43 +118,67 @@ void ipusim_call(Call *call, void *vertex) {
       fail("it threw an exception");
     }
   }
-  ipusim_take_counts(call->counts);
-  current = nullptr;
+  running = nullptr;
 }
 
-void ipusim_stray(unsigned long index, unsigned long size, unsigned long tag) noexcept {
-  if (!current || !current->allowsIndex(current->host, index, size, tag)) {
+void ipusim_stray(Word index, Word size, Word tag) noexcept {
+  if (!call().services->allowsIndex(call().host, index, size, tag, __builtin_return_address(0))) {
     leave();
   }
 }
 
-float ipusim_widen(unsigned short bits) noexcept { return ipusim::widenHalf(bits); }
-
-float ipusim_free_widen(unsigned short bits) noexcept { return ipusim::widenHalf(bits); }
+void ipusim_unsupported(const char *what) noexcept {
+  call().services->fail(call().host, what, true);
+  leave();
+}
 
 unsigned short ipusim_narrow(float value) noexcept {
-  return current ? current->narrow(current->host, value) : ipusim::narrowFloat(value);
+  return running ? call().services->narrow(call().host, value) : ipusim::narrowFloat(value);
 }
 
-unsigned short ipusim_free_narrow(float value) noexcept { return ipusim_narrow(value); }
+float ipusim_widen_quarter(unsigned bits, unsigned metadata) noexcept {
+  return call().services->widenQuarter(bits, metadata);
+}
 
-unsigned long ipusim_lanes(char op, int lanes, unsigned long a, unsigned long b) noexcept {
-  unsigned long packed = 0;
-  for (int shift = 0; shift < 16 * lanes; shift += 16) {
-    const float x = ipusim::widenHalf(a >> shift), y = ipusim::widenHalf(b >> shift);
-    const float exact = op == '+' ? x + y : op == '-' ? x - y : op == '*' ? x * y : x / y;
-    packed |= static_cast<unsigned long>(ipusim_narrow(exact)) << shift;
+unsigned ipusim_narrow_quarter(float value, unsigned metadata) noexcept {
+  return call().services->narrowQuarter(call().host, value, metadata);
+}
+
+ipusim::Registers *ipusim_registers() noexcept { return call().services->registers(call().host); }
+
+Word ipusim_clock() noexcept { return call().services->clock(call().host); }
+
+// The counter adds calls of these three. A static constructor has no counters.
+Word *ipusim_counters() noexcept { return running ? call().counters : nullptr; }
+
+void ipusim_meet(unsigned kind, unsigned later) noexcept { takeTurn(kind, later); }
+
+void ipusim_misaligned(Word address, Word bytes) noexcept {
+  misaligned(address, bytes, __builtin_return_address(0));
+}
+
+// And g++ of these.
+void __sanitizer_cov_trace_pc() noexcept { takeTurn(isBlock, 0); }
+
+[[noreturn]] void __ubsan_handle_missing_return(void *) noexcept { __builtin_trap(); }
+
+struct TypeMismatch {
+  const char *file;
+  unsigned line, column;
+  void *type;
+  unsigned char logAlignment;
+};
+
+void __ubsan_handle_type_mismatch_v1(const TypeMismatch *mismatch, Word address) noexcept {
+  const Word bytes = mismatch->logAlignment < 3 ? 1 << mismatch->logAlignment : 8;
+  if (address % bytes != 0) {
+    misaligned(address, bytes, __builtin_return_address(0));
   }
-  return packed;
-}
-
-unsigned long ipusim_divide_lanes(int lanes, unsigned long a, unsigned long b) noexcept {
-  return ipusim_lanes('/', lanes, a, b);
 }
 
 // These two take the place of the C library's, for this library alone.
 int printf(const char *format, ...) {
-  if (current && current->isQuiet) {
+  if (running && call().isQuiet) {
     return 0;
   }
   va_list arguments;

@@ -1,25 +1,46 @@
-// What ipusim's headers need of runtime.cpp. When cycles are counted, the counter knows these
-// functions by name, and charges each as the operation that it stands for on a tile.
+// What ipusim's headers need of runtime.cpp, and of the counter.
 #pragma once
+
+namespace ipusim {
+
+using Word = unsigned long;
+
+// What a worker keeps from one vertex to the next. The same as `Registers` in crates/vertex.
+struct Registers {
+  Word generator[2];
+  float accumulators[32];
+  float scale;
+  unsigned worker;
+  unsigned tile;
+};
+
+} // namespace ipusim
 
 extern "C" {
 // Reports an index that is outside its field. It returns only if the index is just past the end.
 void ipusim_stray(unsigned long index, unsigned long size, unsigned long tag) noexcept;
-// Checks an index and returns it. The counter supplies the body, so the check costs no cycles.
+// Fails the vertex as `unsupported`.
+[[noreturn]] void ipusim_unsupported(const char *what) noexcept;
+// Rounds to a half, and overflows, as the machine says.
+[[gnu::const]] unsigned short ipusim_narrow(float value) noexcept;
+// Those of the running worker.
+ipusim::Registers *ipusim_registers() noexcept;
+// The tile's cycle counter.
+ipusim::Word ipusim_clock() noexcept;
+// Convert 8-bit floats: see QuarterFloat.hpp.
+float ipusim_widen_quarter(unsigned bits, unsigned metadata) noexcept;
+unsigned ipusim_narrow_quarter(float value, unsigned metadata) noexcept;
+
+// The counter supplies the bodies of these, so that they cost what they stand for on a tile.
+// This one checks an index and returns it.
 [[gnu::const]] unsigned long ipusim_index(unsigned long index, unsigned long size,
                                           unsigned long tag) noexcept;
-
-// Conversions of a half, which round and overflow as the machine says.
-[[gnu::const]] float ipusim_widen(unsigned short bits) noexcept;
-[[gnu::const]] unsigned short ipusim_narrow(float value) noexcept;
-// The same within arithmetic on halves, for which a tile converts nothing.
-[[gnu::const]] float ipusim_free_widen(unsigned short bits) noexcept;
-[[gnu::const]] unsigned short ipusim_free_narrow(float value) noexcept;
-// `+`, `-` or `*`, and `/`, on up to four packed halves.
-[[gnu::const]] unsigned long ipusim_lanes(char op, int lanes, unsigned long a,
-                                          unsigned long b) noexcept;
-[[gnu::const]] unsigned long ipusim_divide_lanes(int lanes, unsigned long a,
-                                                 unsigned long b) noexcept;
+// These call `host`: see issue.hpp.
+using IpusimHost = ipusim::Word (*)(ipusim::Word, ipusim::Word, ipusim::Word) noexcept;
+[[gnu::const]] ipusim::Word ipusim_issue(unsigned price, IpusimHost host, ipusim::Word,
+                                         ipusim::Word, ipusim::Word) noexcept;
+ipusim::Word ipusim_issue_in_order(unsigned price, IpusimHost host, ipusim::Word, ipusim::Word,
+                                   ipusim::Word) noexcept;
 }
 
 namespace ipusim {

@@ -5,11 +5,7 @@
 #include <limits>
 #include <type_traits>
 
-#include <ipusim/runtime.h>
-
-namespace poplar {
-class half;
-}
+#include <ipusim/lanes.hpp>
 
 namespace ipusim {
 
@@ -26,7 +22,10 @@ template <typename T> struct Number<T, std::void_t<typename T::IpusimScalar>> {
   using type = typename T::IpusimScalar;
 };
 template <typename T> using NumberOf = typename Number<std::decay_t<T>>::type;
-template <typename T> constexpr bool isHalf = std::is_same_v<NumberOf<T>, poplar::half>;
+
+template <typename... T>
+using IfAnyEdge =
+    std::enable_if_t<((std::is_class_v<T> && !std::is_same_v<T, NumberOf<T>>) || ...)>;
 
 // The type of arithmetic on two operands, if one of them is a half.
 template <typename A, typename B, typename X = NumberOf<A>, typename Y = NumberOf<B>>
@@ -35,8 +34,8 @@ using Mixed = std::enable_if_t<
     std::conditional_t<std::is_floating_point_v<X>, X,
                        std::conditional_t<std::is_floating_point_v<Y>, Y, poplar::half>>>;
 
-template <typename T> constexpr NumberOf<T> valueOf(const T &operand) {
-  if constexpr (std::is_same_v<T, NumberOf<T>> || std::is_enum_v<T>) {
+template <typename T> IPUSIM_INLINE constexpr NumberOf<T> valueOf(const T &operand) {
+  if constexpr (std::is_same_v<std::remove_cv_t<T>, NumberOf<T>> || std::is_enum_v<T>) {
     return static_cast<NumberOf<T>>(operand);
   } else {
     return *operand;
@@ -53,94 +52,123 @@ public:
 
   template <typename T, typename N = ipusim::NumberOf<T>,
             typename = std::enable_if_t<std::is_arithmetic_v<N>>>
-  constexpr half(const T &number) : bits(narrow(static_cast<float>(ipusim::valueOf(number)))) {}
+  IPUSIM_INLINE constexpr half(const T &number)
+      : bits(narrow(static_cast<float>(ipusim::valueOf(number)))) {}
 
-  constexpr operator float() const {
-    return isKnown(bits) ? ipusim::widenHalf(bits) : ipusim_widen(bits);
+  IPUSIM_INLINE constexpr operator float() const {
+    if (__builtin_is_constant_evaluated()) {
+      return ipusim::widenHalf(bits);
+    }
+    const float widened = ipusim::issue<ipusim::oneFloat>(Widen(), bits);
+    return __builtin_constant_p(bits) ? ipusim::widenHalf(bits) : widened;
   }
 
-  static constexpr half fromBits(unsigned short bits) { return half(bits, nullptr); }
-
-  // A half as an operand of arithmetic on halves, and the result of such arithmetic.
-  constexpr float ipusimOperand() const {
-    return isKnown(bits) ? ipusim::widenHalf(bits) : ipusim_free_widen(bits);
+  // For `volatile` halves. As templates, these leave the class trivial.
+  template <int = 0> IPUSIM_INLINE half(const volatile half &other) : bits(other.bits) {}
+  template <int = 0> IPUSIM_INLINE half &operator=(const volatile half &other) {
+    return bits = other.bits, *this;
   }
-  static constexpr half ipusimResult(float value) {
-    return fromBits(__builtin_is_constant_evaluated() ? ipusim::narrowFloat(value)
-                                                      : ipusim_free_narrow(value));
-  }
+  template <int = 0> IPUSIM_INLINE void operator=(half other) volatile { bits = other.bits; }
+  IPUSIM_INLINE operator float() const volatile { return fromBits(bits); }
 
-  constexpr half operator+() const { return *this; }
-  constexpr half operator-() const { return fromBits(bits ^ 0x8000); }
+  IPUSIM_INLINE static constexpr half fromBits(unsigned short bits) { return half(bits, nullptr); }
+
+  IPUSIM_INLINE constexpr half operator+() const { return *this; }
+  IPUSIM_INLINE constexpr half operator-() const {
+    if (__builtin_is_constant_evaluated()) {
+      return fromBits(Negate()(bits));
+    }
+    const unsigned short negated = ipusim::issue<ipusim::oneFloat>(Negate(), bits);
+    return fromBits(__builtin_constant_p(bits) ? Negate()(bits) : negated);
+  }
 
 private:
-  constexpr half(unsigned short bits, std::nullptr_t) : bits(bits) {}
+  IPUSIM_INLINE constexpr half(unsigned short bits, std::nullptr_t) : bits(bits) {}
 
-  template <typename T> [[gnu::always_inline]] static constexpr bool isKnown(T value) {
-    return __builtin_is_constant_evaluated() || __builtin_constant_p(value);
-  }
+  struct Widen {
+    float operator()(unsigned short bits) const { return ipusim::widenHalf(bits); }
+  };
+  struct Narrow {
+    unsigned short operator()(float value) const { return ipusim_narrow(value); }
+  };
+  struct Negate {
+    constexpr unsigned short operator()(unsigned short bits) const { return bits ^ 0x8000; }
+  };
 
-  // A literal is converted by the compiler, at no cost and never at random.
-  [[gnu::always_inline]] static constexpr unsigned short narrow(float value) {
-    const bool isLiteral = __builtin_constant_p(value) && -65504 <= value && value <= 65504;
-    return __builtin_is_constant_evaluated() || isLiteral ? ipusim::narrowFloat(value)
-                                                          : ipusim_narrow(value);
+  // A literal is converted by the compiler, at no cost and never at random. clang is late to find
+  // that a value is no literal, so the instruction stands outside the test, where it can be moved.
+  IPUSIM_INLINE static constexpr unsigned short narrow(float value) {
+    if (__builtin_is_constant_evaluated()) {
+      return ipusim::narrowFloat(value);
+    }
+    const unsigned short narrowed = ipusim::issue<ipusim::oneFloat>(Narrow(), value);
+    return __builtin_constant_p(value) && -65504 <= value && value <= 65504
+               ? ipusim::narrowFloat(value)
+               : narrowed;
   }
 
   unsigned short bits;
 };
 
-#define IPUSIM_OPERAND(x) half(ipusim::valueOf(x)).ipusimOperand()
+#define IPUSIM_HALF(x) half(ipusim::valueOf(x))
 
-#define IPUSIM_ARITHMETIC(op)                                                                      \
+#define IPUSIM_ARITHMETIC(op, Function)                                                            \
   template <typename A, typename B, typename R = ipusim::Mixed<A, B>>                              \
-  constexpr R operator op(const A &a, const B &b) {                                                \
-    if constexpr (std::is_same_v<R, half>) {                                                       \
-      return half::ipusimResult(IPUSIM_OPERAND(a) op IPUSIM_OPERAND(b));                           \
-    } else {                                                                                       \
+  IPUSIM_INLINE constexpr R operator op(const A &a, const B &b) {                                  \
+    if constexpr (!std::is_same_v<R, half>) {                                                      \
       return R(ipusim::valueOf(a)) op R(ipusim::valueOf(b));                                       \
+    } else if (__builtin_is_constant_evaluated()) {                                                \
+      return float(IPUSIM_HALF(a)) op float(IPUSIM_HALF(b));                                       \
+    } else {                                                                                       \
+      return ipusim::lanewise<ipusim::Function>(IPUSIM_HALF(a), IPUSIM_HALF(b));                   \
     }                                                                                              \
   }                                                                                                \
   template <typename B, typename = ipusim::NumberOf<B>>                                            \
-  constexpr half &operator op##=(half & a, const B & b) {                                          \
+  IPUSIM_INLINE constexpr half &operator op##=(half & a, const B & b) {                            \
     return a = a op b;                                                                             \
+  }                                                                                                \
+  template <typename B, typename = ipusim::NumberOf<B>>                                            \
+  IPUSIM_INLINE void operator op##=(volatile half & a, const B & b) {                              \
+    a = half(a op b);                                                                              \
   }
-IPUSIM_ARITHMETIC(+)
-IPUSIM_ARITHMETIC(-)
-IPUSIM_ARITHMETIC(*)
-IPUSIM_ARITHMETIC(/)
+IPUSIM_ARITHMETIC(+, Add)
+IPUSIM_ARITHMETIC(-, Subtract)
+IPUSIM_ARITHMETIC(*, Multiply)
+IPUSIM_ARITHMETIC(/, Divide)
 #undef IPUSIM_ARITHMETIC
 
-#define IPUSIM_COMPARISON(op)                                                                      \
+#define IPUSIM_COMPARISON(op, Function)                                                            \
   template <typename A, typename B, typename R = ipusim::Mixed<A, B>>                              \
-  constexpr bool operator op(const A &a, const B &b) {                                             \
-    if constexpr (std::is_same_v<R, half>) {                                                       \
-      return IPUSIM_OPERAND(a) op IPUSIM_OPERAND(b);                                               \
-    } else {                                                                                       \
+  IPUSIM_INLINE constexpr bool operator op(const A &a, const B &b) {                               \
+    if constexpr (!std::is_same_v<R, half>) {                                                      \
       return R(ipusim::valueOf(a)) op R(ipusim::valueOf(b));                                       \
+    } else if (__builtin_is_constant_evaluated()) {                                                \
+      return float(IPUSIM_HALF(a)) op float(IPUSIM_HALF(b));                                       \
+    } else {                                                                                       \
+      return ipusim::lanewise<ipusim::Function, bool>(IPUSIM_HALF(a), IPUSIM_HALF(b));             \
     }                                                                                              \
   }
-IPUSIM_COMPARISON(==)
-IPUSIM_COMPARISON(!=)
-IPUSIM_COMPARISON(<)
-IPUSIM_COMPARISON(<=)
-IPUSIM_COMPARISON(>)
-IPUSIM_COMPARISON(>=)
+IPUSIM_COMPARISON(==, Equal)
+IPUSIM_COMPARISON(!=, Unequal)
+IPUSIM_COMPARISON(<, Less)
+IPUSIM_COMPARISON(<=, AtMost)
+IPUSIM_COMPARISON(>, Greater)
+IPUSIM_COMPARISON(>=, AtLeast)
 #undef IPUSIM_COMPARISON
-#undef IPUSIM_OPERAND
+#undef IPUSIM_HALF
 
-constexpr half &operator++(half &x) { return x += 1; }
-constexpr half &operator--(half &x) { return x -= 1; }
-constexpr half operator++(half &x, int) {
+IPUSIM_INLINE constexpr half &operator++(half &x) { return x += 1; }
+IPUSIM_INLINE constexpr half &operator--(half &x) { return x -= 1; }
+IPUSIM_INLINE constexpr half operator++(half &x, int) {
   const half before = x;
   return ++x, before;
 }
-constexpr half operator--(half &x, int) {
+IPUSIM_INLINE constexpr half operator--(half &x, int) {
   const half before = x;
   return --x, before;
 }
 
-// A codelet may mention it, but no tensor has this type.
+// An 8-bit float, which QuarterFloat.hpp converts.
 class quarter {
   unsigned char bits;
 };
@@ -150,8 +178,8 @@ class quarter {
 using poplar::half;
 using poplar::quarter;
 
-constexpr half operator""_h(long double value) { return static_cast<float>(value); }
-constexpr half operator""_h(unsigned long long value) { return value; }
+IPUSIM_INLINE constexpr half operator""_h(long double value) { return static_cast<float>(value); }
+IPUSIM_INLINE constexpr half operator""_h(unsigned long long value) { return value; }
 
 template <> class std::numeric_limits<half> : public std::numeric_limits<float> {
 public:

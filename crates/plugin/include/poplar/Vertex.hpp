@@ -12,10 +12,13 @@
 #include <limits>
 #include <type_traits>
 
+#include <ipusim/builtins.hpp>
+#include <ipusim/math.hpp>
 #include <ipusim/runtime.h>
 #include <poplar/HalfFloat.hpp>
 #include <poplar/Loops.hpp>
-#include <poplar/VectorTypes.hpp>
+#include <poplar/QuarterFloat.hpp>
+#include <poplar/VectorLayout.hpp>
 
 #ifndef WORKER_ALIGN
 #define WORKER_ALIGN
@@ -29,18 +32,20 @@ namespace ipusim {
 // The numbers in this namespace are read by src/cpp/layout.rs.
 enum : unsigned { isInput, isOutput, isInOut, isState };
 enum : unsigned { isScalar, isVector, isList, isListOfScalars, isTooDeep };
-enum : unsigned { isFloat, isSigned, isUnsigned, isBool, isOther };
+enum : unsigned { isFloat, isSigned, isUnsigned, isBool, isLongLong, isOther };
 
 template <typename T> constexpr unsigned encodingOf() {
   using U = std::remove_cv_t<T>;
   if constexpr (std::is_enum_v<U>) {
     return encodingOf<std::underlying_type_t<U>>();
   }
-  // A `long long` has 64 bits on a tile too, and no tensor has.
+  // A `long long` has 64 bits on a tile too, where a `long` has 32.
   if (std::is_same_v<U, long long> || std::is_same_v<U, unsigned long long>) {
-    return isOther;
+    return isLongLong;
   }
-  return std::is_floating_point_v<U> || std::is_same_v<U, poplar::half> ? isFloat
+  return std::is_floating_point_v<U> || std::is_same_v<U, poplar::half> ||
+                 std::is_same_v<U, poplar::quarter>
+             ? isFloat
          : std::is_same_v<U, bool>                                      ? isBool
          : !std::is_integral_v<U>                                       ? isOther
          : std::is_signed_v<U>                                          ? isSigned
@@ -73,7 +78,7 @@ constexpr unsigned bytesOf(VectorLayout layout, unsigned align) {
 }
 
 template <unsigned Role, unsigned Form, unsigned Encoding, unsigned Size, unsigned Align,
-          unsigned StateBytes, bool IsShort>
+          unsigned StateBytes, bool IsShort, bool Interleaved, bool IsVolatile>
 struct Field {
   // The same field as one of a list's items.
   using IpusimList = Field<Role,
@@ -81,16 +86,22 @@ struct Field {
                            : Form == isScalar ? isListOfScalars
                            : Form == isVector ? isList
                                               : isTooDeep,
-                           Encoding, Size, Align, StateBytes, IsShort>;
+                           Encoding, Size, Align, StateBytes, IsShort, Interleaved, IsVolatile>;
+  static constexpr bool ipusimIsShort = IsShort && Form == isVector;
 
   void *ipusimData;
-  unsigned long ipusimSize;
+  unsigned ipusimSize;
+  poplar::MetadataType ipusimMetadata;
   unsigned long ipusimTag;
+
+  const poplar::MetadataType *getMetadata() const { return &ipusimMetadata; }
 };
 
-template <unsigned Role, unsigned Form, typename T, VectorLayout Layout, unsigned Align>
+template <unsigned Role, unsigned Form, typename T, VectorLayout Layout, unsigned Align,
+          bool Interleaved = false>
 using FieldOf = Field<Role, Form, encodingOf<T>(), sizeof(T), alignOf(Layout, Align),
-                      bytesOf(Layout, Align), Layout == VectorLayout::SHORT_SPAN>;
+                      bytesOf(Layout, Align), Layout == VectorLayout::SHORT_SPAN, Interleaved,
+                      std::is_volatile_v<T>>;
 
 #ifdef IPUSIM_MUTABLE_INPUTS
 template <unsigned Role, typename T> using Element = T;
@@ -100,7 +111,7 @@ using Element = std::conditional_t<Role == isInput, const T, T>;
 #endif
 
 template <typename T, typename Base> struct Items : Base {
-  using value_type = std::remove_const_t<T>;
+  using value_type = std::remove_cv_t<T>;
   using size_type = std::size_t;
   using iterator = T *;
   using const_iterator = const T *;
@@ -118,7 +129,8 @@ template <typename T, typename Base> struct Items : Base {
 
   T *data() const { return static_cast<T *>(this->ipusimData); }
   // On a tile this is a `size_t` too, which has 32 bits there.
-  unsigned size() const { return this->ipusimSize; }
+  // The compiler knows that a `SHORT_SPAN` has 11 bits for it.
+  unsigned size() const { return this->ipusimIsShort ? this->ipusimSize & 2047 : this->ipusimSize; }
   bool empty() const { return size() == 0; }
   T *begin() const { return data(); }
   T *end() const { return data() + this->ipusimSize; }
@@ -128,8 +140,8 @@ template <typename T, typename Base> struct Items : Base {
   const Items *operator->() const { return this; }
 };
 
-template <unsigned Role, typename T, VectorLayout Layout, unsigned Align, unsigned Form = isVector>
-using Run = Items<Element<Role, T>, FieldOf<Role, Form, T, Layout, Align>>;
+template <unsigned Role, typename T, VectorLayout Layout, unsigned Align, bool Interleaved>
+using Run = Items<Element<Role, T>, FieldOf<Role, isVector, T, Layout, Align, Interleaved>>;
 
 // A `half` in the language would go on to `float` by itself.
 template <typename Edge, typename T> struct Widening {};
@@ -137,10 +149,10 @@ template <typename Edge> struct Widening<Edge, poplar::half> {
   operator float() const { return **static_cast<const Edge *>(this); }
 };
 
-template <unsigned Role, typename T, unsigned Align>
-struct Scalar : FieldOf<Role, isScalar, T, VectorLayout::ONE_PTR, Align>,
-                Widening<Scalar<Role, T, Align>, std::remove_const_t<T>> {
-  using IpusimScalar = std::remove_const_t<T>;
+template <unsigned Role, typename T, unsigned Align, bool Interleaved>
+struct Scalar : FieldOf<Role, isScalar, T, VectorLayout::ONE_PTR, Align, Interleaved>,
+                Widening<Scalar<Role, T, Align, Interleaved>, std::remove_const_t<T>> {
+  using IpusimScalar = std::remove_cv_t<T>;
   using Value = Element<Role, T>;
 
   Value *operator->() const { return static_cast<Value *>(this->ipusimData); }
@@ -209,19 +221,20 @@ struct VectorList;
 // Each row of a `VectorList` takes a word, as a `ONE_PTR` does.
 #define IPUSIM_EDGE(Edge, role)                                                                    \
   template <typename T, unsigned MinAlign = 1, bool Interleaved = false>                           \
-  struct Edge : ipusim::Scalar<role, T, MinAlign> {                                                \
-    using ipusim::Scalar<role, T, MinAlign>::operator=;                                            \
+  struct Edge : ipusim::Scalar<role, T, MinAlign, Interleaved> {                                   \
+    using ipusim::Scalar<role, T, MinAlign, Interleaved>::operator=;                               \
     Edge() = default;                                                                              \
     Edge(const Edge &) = default;                                                                  \
     auto &operator=(const Edge &other) { return **this = *other; }                                 \
   };                                                                                               \
   template <typename T, VectorLayout Layout, unsigned MinAlign, bool Interleaved>                  \
   struct Edge<Vector<T, Layout, MinAlign, Interleaved>>                                            \
-      : ipusim::Run<role, T, Layout, MinAlign> {};                                                 \
+      : ipusim::Run<role, T, Layout, MinAlign, Interleaved> {};                                    \
   template <typename T, VectorListLayout Layout, unsigned MinAlign, bool Interleaved>              \
   struct Edge<VectorList<T, Layout, MinAlign, Interleaved>>                                        \
-      : ipusim::Items<ipusim::Run<role, T, VectorLayout::ONE_PTR, MinAlign>,                       \
-                      ipusim::FieldOf<role, ipusim::isList, T, VectorLayout::ONE_PTR, MinAlign>> { \
+      : ipusim::Items<ipusim::Run<role, T, VectorLayout::ONE_PTR, MinAlign, Interleaved>,          \
+                      ipusim::FieldOf<role, ipusim::isList, T, VectorLayout::ONE_PTR, MinAlign,    \
+                                      Interleaved>> {                                              \
   };
 IPUSIM_EDGE(Input, ipusim::isInput)
 IPUSIM_EDGE(Output, ipusim::isOutput)

@@ -1,20 +1,20 @@
-//! A C++ class as a codelet: makes an object of each vertex, and calls it.
-#![allow(unsafe_code)]
+//! A C++ class as a codelet.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 use ipusim_diagnostic::{Code, Diagnostic, Result, diagnostic};
 use ipusim_vertex::{
-    Codelet, Element, Fallback, Fault, Field, FieldId, Role, Shape, Signature, Vertex, with_element,
+    Codelet, Element, Fallback, Fault, Field, FieldId, Role, Shape, Signature, Turn, Vertex,
+    with_any_element,
 };
 
 use super::Unit;
-use super::binding::{Binding, initial_state, judge};
 use super::compiler::USUAL_WORKERS;
 use super::layout::Member;
-use super::library::{Compiled, Host, Object};
+use super::library::{Compiled, Library, Object};
 use super::names::checked_arguments;
+use super::running::run;
 use super::survey::FoundClass;
 
 /// A `SHORT_SPAN` has 11 bits for its count.
@@ -76,22 +76,27 @@ fn compile(
     (name, arguments): (&str, &str),
     workers: u64,
 ) -> Result<&'static Compiled> {
-    let path = unit.compiler.build(&unit.path, found, arguments, workers).map_err(|errors| {
-        let mut error: Diagnostic = errors[0].clone();
-        // The file is sound by itself, so an error outside it is about the arguments.
-        if error.span.is_none()
-            && error.code == Code::Syntax
-            && error.help.is_none()
-            && error.notes.is_empty()
-        {
-            return diagnostic!(BadType, "there is no `{name}`: {}", error.message).with_help(
-                format!("`ipusim codelets {}` describes its arguments", found.qualified_name()),
-            );
-        }
-        error.notes.push(format!("in `{name}`"));
-        error
-    })?;
-    Compiled::open(&path, name)
+    let open = |path: &std::path::Path| Library::open(&unit.compiler.cache, path, &unit.path, name);
+    if let Some((path, number)) = unit.together(found, arguments, workers) {
+        return open(&path)?.class(number, name);
+    }
+    let path =
+        unit.compiler.build(&unit.path, &[(found, arguments)], workers).map_err(|errors| {
+            let mut error: Diagnostic = errors[0].clone();
+            // The file is sound by itself, so an error outside it is about the arguments.
+            if error.span.is_none()
+                && error.code == Code::Syntax
+                && error.help.is_none()
+                && error.notes.is_empty()
+            {
+                return diagnostic!(BadType, "there is no `{name}`: {}", error.message).with_help(
+                    format!("`ipusim codelets {}` describes its arguments", found.qualified_name()),
+                );
+            }
+            error.notes.push(format!("in `{name}`"));
+            error
+        })?;
+    open(&path)?.class(0, name)
 }
 
 impl Member {
@@ -103,7 +108,7 @@ impl Member {
             return self.field.clone();
         }
         let word = one.iter().take(4).rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
-        self.field.clone().or(with_element!(self.dtype, T => T::from_word(word).to_f64()))
+        self.field.clone().or(with_any_element!(self.dtype, T => T::from_word(word).to_f64()))
     }
 }
 
@@ -114,6 +119,15 @@ impl Codelet for Class {
             self.usual.layout.members.iter().map(|member| member.with_default(&defaults)).collect();
         let mut signature = Signature::new(&self.name, self.usual.kind, fields).checked();
         signature.is_fenced = true;
+        let of_file = |(symbol, bytes): &(String, u64)| {
+            (format!("{}: {symbol}", self.unit.path.display()), *bytes)
+        };
+        signature.variables = self.usual.globals.iter().map(of_file).collect();
+        signature.caveat = self.unit.tile_code.map(str::to_owned);
+        let pairs = self.usual.layout.apart.iter();
+        let known =
+            |[one, other]: &[String; 2]| Some([signature.field(one)?, signature.field(other)?]);
+        signature.apart = pairs.filter_map(known).collect();
         signature
     }
 
@@ -140,43 +154,19 @@ impl Codelet for Class {
     }
 
     fn fallback(&self, _: &Shape) -> Fallback {
-        self.unit.counter().map_or_else(Fallback::Advice, Fallback::Counted)
+        self.unit.compiler.counter().map_or_else(Fallback::Advice, Fallback::Counted)
+    }
+
+    fn stack_bytes(&self) -> u64 {
+        self.usual.stack_bytes
     }
 
     fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        let compiled = self.compiled_for(vertex.workers())?;
-        let members = &compiled.layout.members;
-        let initial = initial_state(compiled, vertex);
-        let mut state = initial.clone();
-        if let Some(inspection) = vertex.inspection().filter(|x| !x.changed_state.is_empty()) {
-            cast_slice_mut(&mut state).copy_from_slice(&inspection.changed_state);
-        }
-        let (globals, own) = state.split_at_mut(compiled.initial_globals.len().div_ceil(8));
-        let globals = &mut cast_slice_mut(globals)[..compiled.initial_globals.len()];
-        let mut binding = Binding::new(compiled, vertex, own)?;
+        let own = vertex.worker()..vertex.worker() + 1;
+        run(self.compiled_for(vertex.workers())?, vertex, own, &mut |_| ())
+    }
 
-        let (worker, is_repeat) =
-            (vertex.worker() as u32, vertex.inspection().map(|x| x.is_repeat));
-        let judge = |index, size, tag| judge(members, is_repeat.is_some(), [index, size, tag]);
-        let mut host =
-            Host { rounding: vertex.rounding(), judge: &judge, stray_index: None, failure: None };
-        // SAFETY: the binding points into the vertex, its state and its own buffers, all still alive.
-        let counts = unsafe {
-            compiled.run(&mut binding.object, globals, &mut host, worker, is_repeat == Some(true))
-        };
-        let Host { stray_index, failure, .. } = host;
-        if let Some(failure) = failure {
-            return Err(failure.into());
-        }
-
-        binding.finish(members, vertex, own);
-        if let Some(inspection) = vertex.inspection() {
-            inspection.counts.iter_mut().for_each(|all| all.push(counts));
-            inspection.stray_index = inspection.stray_index.take().or(stray_index);
-            if state != initial || !inspection.changed_state.is_empty() {
-                inspection.changed_state = cast_slice(&state).to_vec();
-            }
-        }
-        Ok(())
+    fn run_workers(&self, vertex: &mut Vertex, ended: &mut dyn FnMut(Turn)) -> Result<(), Fault> {
+        run(self.compiled_for(vertex.workers())?, vertex, 0..vertex.turns(), ended)
     }
 }

@@ -8,9 +8,9 @@ use std::process::Command;
 
 use ipusim_diagnostic::{Diagnostics, Result, diagnostic};
 
-use super::counting;
+use super::assembly;
 use super::messages::errors_in;
-use super::survey::{FoundClass, Survey, Tokens};
+use super::survey::{Survey, Tokens};
 use crate::cache::{Cache, announce, modified, unwritable, write};
 use crate::errors::{cannot, shown, with_output};
 
@@ -21,19 +21,40 @@ macro_rules! headers {
 }
 
 const HEADERS: &[(&str, &str)] = headers![
+    "StackSizeDefs.hpp",
+    "arch/gc_tile_defines.h",
     "ipu_builtins.h",
     "ipu_intrinsics",
     "ipu_memory_intrinsics",
     "ipu_vector_math",
     "ipudef.h",
+    "ipusim/bits.hpp",
+    "ipusim/builtins.hpp",
     "ipusim/entry.hpp",
+    "ipusim/floats.hpp",
+    "ipusim/functions.hpp",
+    "ipusim/instructions.def",
+    "ipusim/int64.h",
+    "ipusim/issue.hpp",
+    "ipusim/lanes.hpp",
+    "ipusim/math.hpp",
+    "ipusim/registers.hpp",
     "ipusim/runtime.cpp",
     "ipusim/runtime.h",
+    "ipusim/vectors.hpp",
+    "poplar/Alignment.hpp",
     "poplar/AvailableVTypes.h",
+    "poplar/FieldTypes.hpp",
     "poplar/HalfFloat.hpp",
     "poplar/IeeeHalf.hpp",
+    "poplar/InOutTypes.hpp",
     "poplar/Loops.hpp",
+    "poplar/Quarter.hpp",
+    "poplar/QuarterFloat.hpp",
+    "poplar/StackSizeDefs.hpp",
     "poplar/TileConstants.hpp",
+    "poplar/VectorLayout.hpp",
+    "poplar/VectorListTypes.hpp",
     "poplar/VectorTypes.hpp",
     "poplar/Vertex.hpp",
     "print.h",
@@ -45,23 +66,25 @@ pub(super) const USUAL_WORKERS: u64 = 6;
 /// The tile's arithmetic; private fields and `compute`; and mistakes left in, for us to catch.
 const FLAGS: &str = "-std=gnu++17 -O2 -fPIC -w -D__POPC__ -U_FORTIFY_SOURCE -fno-builtin-printf \
     -ffp-contract=off -fno-math-errno -fsigned-char -fno-strict-aliasing \
-    -fno-access-control -gdwarf-4 -gz=none \
-    -fno-finite-loops -fno-delete-null-pointer-checks -fsanitize=return -fsanitize-undefined-trap-on-error";
-const CLANG_FLAGS: &str = "-fstandalone-debug -DIPUSIM_COUNTING";
+    -fno-access-control -gdwarf-4 -gz=none -fvisibility=hidden -ffunction-sections -fdata-sections \
+    -fno-finite-loops -fno-delete-null-pointer-checks -fsanitize=return";
+const CLANG_FLAGS: &str =
+    "-fstandalone-debug -fsanitize-undefined-trap-on-error -fmax-type-align=8 -DIPUSIM_COUNTING";
 const GCC_FLAGS: &str =
     "-femit-class-debug-always -fno-lifetime-dse -fno-gnu-unique -fno-semantic-interposition";
-/// Counts must not depend on the host's vectors.
-const COUNTED_FLAGS: &str = "-S -emit-llvm -fno-vectorize -fno-slp-vectorize -fno-unroll-loops";
-const LINK_FLAGS: &str = "-shared -Wl,-Bsymbolic -Wl,-z,defs";
+/// A survey's text has this if `__IPU__` is defined.
+const CLAIMS_TILE: &str = "ipusim_claims_tile";
 
 #[derive(Debug)]
 pub(super) struct Compiler {
-    cache: Cache,
+    pub cache: Cache,
     /// The program, and any arguments that come with it.
     command: Vec<OsString>,
+    /// Those of this file, after `$CXXFLAGS`.
+    flags: Vec<String>,
     /// As in "clang 14.0.6", if it is clang.
     clang: Option<String>,
-    headers: PathBuf,
+    pub headers: PathBuf,
     /// All that a product depends on, besides its sources.
     identity: String,
 }
@@ -80,7 +103,7 @@ fn words(variable: &str) -> Vec<OsString> {
 
 impl Compiler {
     /// `$CXX`, else clang++, else g++.
-    pub fn find(cache: &Cache) -> Result<Self, Diagnostics> {
+    pub fn find(cache: &Cache, flags: Vec<String>) -> Result<Self, Diagnostics> {
         let command = match (env::var_os("CXX"), words("CXX")) {
             (Some(whole), _) if on_path(whole.as_ref()).is_some() => vec![whole],
             (_, words) if !words.is_empty() => words,
@@ -105,11 +128,16 @@ impl Compiler {
         let here = search.iter().any(Option::is_some).then(|| env::current_dir().ok());
         let headers = cache.unpack("include", HEADERS)?;
         // The code that drives the compiler shapes the product too.
-        let ours =
-            [include_str!("compiler.rs"), include_str!("counting.rs"), include_str!("survey.rs")];
-        let identity = crate::cache::digest((&command, &programs, search, here, &headers, ours));
+        let ours = (
+            [include_str!("compiler.rs"), include_str!("build.rs"), include_str!("survey.rs")],
+            [include_str!("instrument.rs"), include_str!("assembly.rs")],
+            ipusim_worker::SOURCES,
+        );
+        let identity =
+            crate::cache::digest((&command, &flags, &programs, search, here, &headers, ours));
 
-        let mut compiler = Self { cache: cache.clone(), command, clang: None, headers, identity };
+        let mut compiler =
+            Self { cache: cache.clone(), command, flags, clang: None, headers, identity };
         compiler.clang = cache.fetch_value((&compiler.identity, "version"), |_| {
             let macros = compiler.run(compiler.bare().args(["-x", "c++", "-dM", "-E", "-"]))?;
             let value = |name: &str| {
@@ -121,6 +149,10 @@ impl Compiler {
             Ok((version.map(|parts| format!("clang {}", parts.join("."))), Vec::new()))
         })?;
         Ok(compiler)
+    }
+
+    pub fn is_clang(&self) -> bool {
+        self.clang.is_some()
     }
 
     /// Its name and version if it can count cycles, and else what to do about that.
@@ -140,66 +172,40 @@ impl Compiler {
     pub fn survey(&self, path: &Path) -> Result<Survey, Diagnostics> {
         self.cache.fetch_value(self.key(path, "survey"), |scratch| {
             announce(path);
-            let text = self.compile(path, ("", USUAL_WORKERS), scratch, |unit| {
-                self.run(self.with_flags().arg("-fsyntax-only").arg(unit))
+            let question = format!("#ifdef __IPU__\nint {CLAIMS_TILE};\n#endif\n");
+            let text = self.compile(path, (&question, USUAL_WORKERS), scratch, |unit, _| {
+                self.run(self.with_flags().arg("-fsyntax-only").arg(unit)).map(drop)
             })?;
             let tokens = Tokens::new(&text);
-            let files = tokens.files();
-            let has_tile_code = files
-                .iter()
-                .filter_map(|file| std::fs::read(file).ok())
-                .any(|bytes| String::from_utf8_lossy(&bytes).contains("__IPU__"));
-            Ok((Survey { classes: tokens.classes(), has_tile_code }, files))
+            let (files, claims_tile) = (tokens.files(), tokens.tokens.contains(&CLAIMS_TILE));
+            let users = files.iter().filter(|file| self.cache.is_users(file));
+            let mut sources = users.filter_map(|file| std::fs::read(file).ok());
+            let tests_for_tile =
+                sources.any(|bytes| String::from_utf8_lossy(&bytes).lines().any(tests_for_tile));
+            Ok((
+                Survey {
+                    classes: tokens.classes(),
+                    files: files.clone(),
+                    tests_for_tile,
+                    claims_tile,
+                },
+                files,
+            ))
         })
     }
 
-    /// The library of one class. `arguments` must have been checked.
-    pub fn build(
-        &self,
-        path: &Path,
-        class: &FoundClass,
-        arguments: &str,
-        workers: u64,
-    ) -> Result<PathBuf, Diagnostics> {
-        let (namespace, name) = (&class.namespace, &class.name);
-        let arguments =
-            if class.parameters.is_empty() { String::new() } else { format!("<{arguments}>") };
-        let alias = format!("using IpusimCodelet = class {name}{arguments};");
-        // In its own namespace, the arguments need no more qualification than they have in the file.
-        let alias = match namespace.is_empty() {
-            true => alias,
-            false => {
-                format!("namespace {namespace} {{ {alias} }}\nusing {namespace}::IpusimCodelet;")
-            }
-        };
-        let entry = format!("{alias}\n#include <ipusim/entry.hpp>\n");
-
-        self.cache.fetch(self.key(path, (&entry, workers)), |scratch| {
-            let library = scratch.join("library");
-            let text = self.compile(path, (&entry, workers), scratch, |unit| {
-                let code =
-                    if self.clang.is_some() { self.with_counters(unit)? } else { unit.to_owned() };
-                let mut link = self.with_flags();
-                link.args(LINK_FLAGS.split(' '))
-                    .arg(code)
-                    .arg(self.headers.join("ipusim/runtime.cpp"));
-                self.run(link.arg("-o").arg(&library))
-            })?;
-            Ok((library, Tokens::new(&text).files()))
-        })
-    }
-
-    fn key(&self, path: &Path, product: impl Hash) -> impl Hash {
+    pub fn key(&self, path: &Path, product: impl Hash) -> impl Hash {
         (self.identity.clone(), path.to_owned(), product)
     }
 
-    /// Gives the file, followed by `entry` and preprocessed, to `finish`; and returns that text.
-    fn compile(
+    /// Gives the file, followed by `entry` and preprocessed, to `finish` as a path and as a text;
+    /// and returns that text.
+    pub fn compile(
         &self,
         path: &Path,
         (entry, workers): (&str, u64),
         scratch: &Path,
-        finish: impl Fn(&Path) -> Result<String, Diagnostics>,
+        finish: impl Fn(&Path, &str) -> Result<(), Diagnostics>,
     ) -> Result<String, Diagnostics> {
         let (main, unit) = (scratch.join("entry.cpp"), scratch.join("unit.ii"));
         write(&main, entry).map_err(|error| unwritable(&main, error))?;
@@ -207,19 +213,12 @@ impl Compiler {
             let mut command = self.with_flags();
             command.args(flags).arg(format!("-DIPUSIM_WORKERS={workers}u"));
             let text = self.run(command.arg("-E").arg("-include").arg(path).arg(&main))?;
-            write(&unit, &without_targets(&text)).map_err(|error| unwritable(&unit, error))?;
-            finish(&unit).map(|_| text)
+            write(&unit, &super::constraints::marked(&without_targets(&assembly::replaced(&text))))
+                .map_err(|error| unwritable(&unit, error))?;
+            finish(&unit, &text).map(|()| text)
         };
         // Older sources cast away the `const` of an input, and newer ones depend on it.
         attempt(&[]).or_else(|errors| attempt(&["-DIPUSIM_MUTABLE_INPUTS"]).map_err(|_| errors))
-    }
-
-    fn with_counters(&self, unit: &Path) -> Result<PathBuf, Diagnostics> {
-        let plain =
-            self.run(self.with_flags().args(COUNTED_FLAGS.split(' ')).arg(unit).args(["-o", "-"]))?;
-        let path = unit.with_extension("ll");
-        write(&path, &counting::instrument(&plain)).map_err(|error| unwritable(&path, error))?;
-        Ok(path)
     }
 
     fn bare(&self) -> Command {
@@ -228,16 +227,20 @@ impl Compiler {
         command
     }
 
-    fn with_flags(&self) -> Command {
+    pub fn with_flags(&self) -> Command {
         let mut command = self.bare();
         let own = if self.clang.is_some() { CLANG_FLAGS } else { GCC_FLAGS };
-        command.args(words("CXXFLAGS")).args(FLAGS.split_whitespace()).args(own.split(' '));
+        command
+            .args(words("CXXFLAGS"))
+            .args(&self.flags)
+            .args(FLAGS.split_whitespace())
+            .args(own.split(' '));
         command.arg("-fdiagnostics-color=never").arg("-isystem").arg(&self.headers);
         command
     }
 
     /// The standard output of a command that succeeds.
-    fn run(&self, command: &mut Command) -> Result<String, Diagnostics> {
+    pub fn run(&self, command: &mut Command) -> Result<String, Diagnostics> {
         let program = Path::new(&self.command[0]);
         let output = command.output().map_err(|error| {
             cannot("run", program, error)
@@ -252,15 +255,12 @@ impl Compiler {
             return Err(errors.into_iter().collect());
         }
         let missing = printed.lines().find_map(|line| line.split_once("undefined reference to "));
-        Err(match missing {
-            Some((_, name)) => diagnostic!(
-                Syntax,
-                "`{}` is used but never defined",
-                name.trim_matches(['`', '\''])
-            )
-            .with_help(
-                "a codelet must be whole in one file and its headers, and can call no assembly",
-            ),
+        Err(match missing.map(|(_, name)| name.trim_matches(['`', '\''])) {
+            Some(name) => assembly::refusal(name).unwrap_or_else(|| {
+                diagnostic!(Unsupported, "`{name}` is used but never defined").with_help(
+                    "a codelet must be whole in one file and its headers, and can call no assembly",
+                )
+            }),
             None => with_output(
                 diagnostic!(Syntax, "`{}` ended with {}", shown(program), output.status),
                 &printed,
@@ -268,6 +268,14 @@ impl Compiler {
         }
         .into())
     }
+}
+
+/// Whether a line is a directive whose condition has `__IPU__`.
+fn tests_for_tile(line: &str) -> bool {
+    let directive =
+        line.trim_start_matches('\u{feff}').trim_start().strip_prefix('#').map(str::trim_start);
+    let condition = directive.filter(|text| text.starts_with("if") || text.starts_with("elif"));
+    condition.and_then(|text| text.split('/').next()).is_some_and(|text| text.contains("__IPU__"))
 }
 
 /// Drops `target("worker")` and `target("supervisor")`, which g++ refuses, from attributes.

@@ -1,87 +1,161 @@
-//! Calls into the library of one class.
+//! A loaded library of some classes of one file.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use ipusim_diagnostic::{Result, diagnostic};
-use ipusim_vertex::{Counts, Kind, Rounding};
+use ipusim_vertex::{Kind, Weights};
+use ipusim_worker::Counter;
 
-use super::layout::{Layout, PROBE};
+use super::build::{COMPUTE, Notes};
+use super::call::Call;
+use super::crew::Priced;
+use super::globals::Globals;
+use super::layout::{Layout, PROBE, line_at};
+use crate::cache::Cache;
 use crate::errors::cannot;
-use crate::loader::Library;
+use crate::loader::{self, Listings, notes};
 
 /// A library has one set of variables, however often it is asked for.
-static OPEN: Mutex<BTreeMap<PathBuf, &Compiled>> = Mutex::new(BTreeMap::new());
+static OPEN: Mutex<BTreeMap<PathBuf, &Library>> = Mutex::new(BTreeMap::new());
 
 /// Memory for an object, with any alignment that its fields can need.
 pub(super) type Object = Vec<u128>;
 
-/// The same as `Call` in `ipusim/runtime.cpp`.
-#[repr(C)]
-struct Call {
-    host: *mut c_void,
-    allows_index: unsafe extern "C" fn(*mut c_void, u64, u64, u64) -> bool,
-    narrow: unsafe extern "C" fn(*mut c_void, f32) -> u16,
-    fail: unsafe extern "C" fn(*mut c_void, *const c_char),
-    counts: *mut u64,
-    worker: u32,
-    is_quiet: bool,
+pub(super) struct Library {
+    pub start: unsafe extern "C" fn(*mut Call),
+    pub globals: Globals,
+    loaded: loader::Library,
+    bytes: Vec<u8>,
+    /// What is added to the addresses in the file.
+    base: usize,
+    cache: Cache,
+    notes: Notes,
+    listings: Listings,
+    classes: Mutex<BTreeMap<usize, &'static Compiled>>,
+    /// The words for each address that has been asked about.
+    lines: Mutex<BTreeMap<usize, String>>,
 }
 
-/// What a running worker can ask of us, and what it has told us.
-pub(super) struct Host<'a> {
-    pub rounding: &'a mut Rounding,
-    /// For an index, a size and a tag: the words for the mistake, and whether it may be none.
-    pub judge: &'a dyn Fn(u64, u64, u64) -> (String, bool),
-    pub stray_index: Option<String>,
-    pub failure: Option<String>,
-}
-
+/// One of a library's classes.
 pub(super) struct Compiled {
+    pub library: &'static Library,
     pub kind: Kind,
     pub layout: Layout,
-    call: unsafe extern "C" fn(*mut Call, *mut c_void),
+    pub compute: *const c_void,
     defaults: unsafe extern "C" fn(*mut c_void) -> c_int,
-    /// The address that the variables are counted from.
-    origin: usize,
-    /// Their values after loading.
-    pub initial_globals: Vec<u8>,
-    /// Held while they have a vertex's values.
-    globals_in_use: Mutex<()>,
+    /// The blocks that it may run, if it is counted. The first launches it.
+    blocks: Vec<u32>,
+    pub stack_bytes: u64,
+    /// The symbols of the variables that it uses, and their bytes.
+    pub globals: Vec<(String, u64)>,
+    pub takes_turns: bool,
 }
 
-impl Compiled {
-    /// Opens the library of the class that messages call `name`.
-    pub fn open(path: &Path, name: &str) -> Result<&'static Self> {
+// SAFETY: its pointer is a function's.
+unsafe impl Sync for Compiled {}
+
+impl Library {
+    /// Opens what was built from the file `source`, for the class that messages call `name`.
+    pub fn open(cache: &Cache, path: &Path, source: &Path, name: &str) -> Result<&'static Self> {
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(&known) = open.get(path) {
             return Ok(known);
         }
         let bytes = std::fs::read(path).map_err(|error| cannot("read", path, error))?;
-        let (layout, library) = (Layout::read(&bytes, name)?, Library::open(path, name)?);
-        // SAFETY: these are the types in `ipusim/entry.hpp` and `ipusim/runtime.cpp`.
-        let mut compiled = unsafe {
-            let kind = library.get::<extern "C" fn() -> c_int>("ipusim_kind")?();
-            let kind = [Kind::Worker, Kind::MultiWorker, Kind::Supervisor].get(kind as usize);
-            Self {
-                kind: *kind
-                    .ok_or_else(|| diagnostic!(Unsupported, "`{name}` is no kind of vertex"))?,
-                layout,
-                call: library.get("ipusim_call")?,
-                defaults: library.get("ipusim_defaults")?,
-                origin: library.get::<*mut u8>(PROBE)?.expose_provenance(),
-                initial_globals: Vec::new(),
-                globals_in_use: Mutex::new(()),
-            }
+        let loaded = loader::Library::open(path, name)?;
+        let base = loaded.base(&bytes, &format!("{PROBE}0"))?;
+        let library = Self {
+            // SAFETY: this is its type in `ipusim/runtime.cpp`.
+            start: unsafe { loaded.get("ipusim_call")? },
+            // SAFETY: the library was loaded from these bytes, and nobody else has it yet.
+            globals: unsafe { Globals::new(&bytes, base, source) },
+            notes: notes(&bytes, name)?,
+            cache: cache.clone(),
+            loaded,
+            bytes,
+            base,
+            listings: Listings::default(),
+            classes: Mutex::default(),
+            lines: Mutex::default(),
         };
-        let mut globals = vec![0; compiled.layout.globals.iter().map(|range| range.len()).sum()];
-        // SAFETY: nobody else has the library yet.
-        unsafe { compiled.load_globals(&mut globals) };
-        compiled.initial_globals = globals;
-        Ok(open.entry(path.to_owned()).or_insert(Box::leak(Box::new(compiled))))
+        Ok(open.entry(path.to_owned()).or_insert(Box::leak(Box::new(library))))
+    }
+
+    /// The class of this number, which messages call `name`.
+    pub fn class(&'static self, number: usize, name: &str) -> Result<&'static Compiled> {
+        let mut classes = self.classes.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&known) = classes.get(&number) {
+            return Ok(known);
+        }
+        let (entry, mut globals) =
+            (format!("{COMPUTE}{number}"), Vec::from_iter(self.globals.sizes()));
+        let (blocks, stack_bytes, takes_turns) = match &self.notes {
+            Notes::Clang { code, meeting } => {
+                let reach = code.reach(&entry);
+                let routines =
+                    reach.symbols.iter().filter_map(|&symbol| code.functions.get(symbol));
+                let blocks = routines.flat_map(|routine| routine.segments.clone());
+                let blocks = blocks
+                    .filter(|&block| !matches!(code.segments[block].counter, Counter::Launch));
+                let launch = code.functions.get(&entry).map(|routine| routine.segments.start);
+                globals.retain(|(symbol, _)| reach.symbols.contains(&**symbol));
+                let meets = meeting.iter().any(|function| reach.symbols.contains(&**function));
+                (
+                    launch.into_iter().chain(blocks).map(|block| block as u32).collect(),
+                    reach.stack_bytes,
+                    meets,
+                )
+            }
+            Notes::Gcc { frames, takes_turns } => (Vec::new(), frames[number], *takes_turns),
+        };
+        // SAFETY: these are the types in `ipusim/entry.hpp`.
+        let (kind, compute, defaults) = unsafe {
+            let kind =
+                self.loaded.get::<extern "C" fn() -> c_int>(&format!("ipusim_kind_{number}"))?();
+            (kind, self.loaded.get(&entry)?, self.loaded.get(&format!("ipusim_defaults_{number}"))?)
+        };
+        let kind = [Kind::Worker, Kind::MultiWorker, Kind::Supervisor].get(kind as usize).copied();
+        let kind = kind.ok_or_else(|| diagnostic!(Unsupported, "`{name}` is no kind of vertex"))?;
+        let layout = Layout::read(&self.bytes, number, name)?;
+        let takes_turns = takes_turns && kind == Kind::MultiWorker;
+        let compiled = Compiled {
+            library: self,
+            kind,
+            layout,
+            compute,
+            defaults,
+            blocks,
+            stack_bytes,
+            globals,
+            takes_turns,
+        };
+        Ok(classes.entry(number).or_insert(Box::leak(Box::new(compiled))))
+    }
+
+    /// As in " at k.cpp:12", for an address that a call in the library returns to.
+    pub fn line_at(&self, place: usize) -> String {
+        let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
+        let words = lines.entry(place).or_insert_with(|| {
+            let found = line_at(&self.bytes, place.wrapping_sub(self.base + 1), |file| {
+                self.cache.is_users(file)
+            });
+            found.map_or(String::new(), |(file, line)| {
+                format!(" at {}:{line}", file.file_name().unwrap_or_default().display())
+            })
+        });
+        words.clone()
+    }
+}
+
+impl Compiled {
+    /// Its code on a machine of these weights, if it is counted.
+    pub fn priced(&'static self, weights: &Weights) -> Option<Priced> {
+        let Notes::Clang { code, .. } = &self.library.notes else { return None };
+        Some(Priced { listing: self.library.listings.of(code, weights), blocks: &self.blocks })
     }
 
     /// An object whose bytes are all `fill`.
@@ -96,86 +170,4 @@ impl Compiled {
         let cleared = unsafe { (self.defaults)(object.as_mut_ptr().cast()) };
         (object, cleared != 0)
     }
-
-    /// Runs one worker, with the library's variables set from `globals` and then saved there.
-    ///
-    /// # Safety
-    /// Every field of `object` must point to as many elements as it says.
-    pub unsafe fn run(
-        &self,
-        object: &mut Object,
-        globals: &mut [u8],
-        host: &mut Host,
-        worker: u32,
-        is_quiet: bool,
-    ) -> Counts {
-        let mut counts = Counts::default();
-        let host = std::ptr::from_mut(host).cast();
-        let mut call = Call {
-            host,
-            allows_index,
-            narrow,
-            fail,
-            counts: counts.as_mut_ptr(),
-            worker,
-            is_quiet,
-        };
-        let _turn = (!globals.is_empty()).then(|| self.globals_in_use.lock());
-        // SAFETY: the caller's promise, and the lock is held if there are any variables.
-        unsafe {
-            self.store_globals(globals);
-            (self.call)(&raw mut call, object.as_mut_ptr().cast());
-            self.load_globals(globals);
-        }
-        counts
-    }
-
-    fn globals(&self) -> impl Iterator<Item = *mut [u8]> {
-        self.layout.globals.iter().map(|range| {
-            let start =
-                std::ptr::with_exposed_provenance_mut(self.origin.wrapping_add_signed(range.start));
-            std::ptr::slice_from_raw_parts_mut(start, range.len())
-        })
-    }
-
-    /// # Safety
-    /// No other thread may be in the library.
-    unsafe fn store_globals(&self, mut values: &[u8]) {
-        for variable in self.globals() {
-            let own = values.split_off(..variable.len()).expect("there is a value for each");
-            // SAFETY: the symbol table says that this is writable data.
-            unsafe { (*variable).copy_from_slice(own) };
-        }
-    }
-
-    /// # Safety
-    /// As for [`Compiled::store_globals`].
-    unsafe fn load_globals(&self, mut values: &mut [u8]) {
-        for variable in self.globals() {
-            let own = values.split_off_mut(..variable.len()).expect("there is room for each");
-            // SAFETY: as in `store_globals`.
-            own.copy_from_slice(unsafe { &*variable });
-        }
-    }
-}
-
-unsafe extern "C" fn allows_index(host: *mut c_void, index: u64, size: u64, tag: u64) -> bool {
-    // SAFETY: it is the host of the call that is under way.
-    let host = unsafe { &mut *host.cast::<Host>() };
-    let (mistake, may_be_none) = (host.judge)(index, size, tag);
-    // The first index to go astray is the one to look at.
-    let mistake = host.stray_index.take().unwrap_or(mistake);
-    *if may_be_none { &mut host.stray_index } else { &mut host.failure } = Some(mistake);
-    may_be_none
-}
-
-unsafe extern "C" fn narrow(host: *mut c_void, value: f32) -> u16 {
-    // SAFETY: as in `allows_index`.
-    unsafe { &mut *host.cast::<Host>() }.rounding.to_f16(value).to_bits()
-}
-
-unsafe extern "C" fn fail(host: *mut c_void, reason: *const c_char) {
-    // SAFETY: as in `allows_index`, and the runtime ends its text with a zero.
-    let (host, reason) = unsafe { (&mut *host.cast::<Host>(), CStr::from_ptr(reason)) };
-    host.failure = Some(reason.to_string_lossy().into_owned());
 }

@@ -49,6 +49,7 @@ fn spelling(dtype: DType) -> &'static str {
         DType::U16 => "unsigned short",
         DType::I8 => "signed char",
         DType::U8 => "unsigned char",
+        DType::F8_143 | DType::F8_152 => "quarter",
         _ => dtype.name(),
     }
 }

@@ -3,14 +3,23 @@
 //! This only has to find names: a class with a base and a `compute`, or one that derives from
 //! such a class. All else that is known of a codelet comes from the compiler.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+// Two of the flags of a line marker.
+const ENTERED: char = '1';
+const SYSTEM: char = '3';
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Survey {
     pub classes: Vec<FoundClass>,
-    pub has_tile_code: bool,
+    /// The user's.
+    pub files: Vec<PathBuf>,
+    /// Whether any of them tests for `__IPU__`, and whether that is defined.
+    pub tests_for_tile: bool,
+    pub claims_tile: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,6 +29,8 @@ pub(super) struct FoundClass {
     pub name: String,
     /// The name of each parameter of a template, and an example. That is empty for a default.
     pub parameters: Vec<(String, String)>,
+    /// The arguments of each class that the file makes of it. A plain class has one, with none.
+    pub members: Vec<String>,
     pub file: PathBuf,
 }
 
@@ -36,7 +47,7 @@ fn qualify(namespace: &str, name: &str) -> String {
 /// The tokens that come from the user's own files.
 #[derive(Default)]
 pub(super) struct Tokens<'a> {
-    tokens: Vec<&'a str>,
+    pub tokens: Vec<&'a str>,
     /// The file of the tokens from each of these on.
     files: Vec<(usize, PathBuf)>,
 }
@@ -48,9 +59,14 @@ fn is_word(symbol: char) -> bool {
 impl<'a> Tokens<'a> {
     pub fn new(preprocessed: &'a str) -> Self {
         let (mut all, mut is_own) = (Self::default(), false);
+        let mut system_headers = HashSet::new();
         for line in preprocessed.lines() {
-            if let Some((file, is_system)) = line_marker(line) {
-                is_own = !is_system;
+            if let Some((file, flags)) = line_marker(line) {
+                // g++ drops the flag where such a header uses a macro from the command line.
+                if flags.contains(ENTERED) && flags.contains(SYSTEM) {
+                    system_headers.insert(file.clone());
+                }
+                is_own = !flags.contains(SYSTEM) && !system_headers.contains(&file);
                 all.files.extend(is_own.then_some((all.tokens.len(), file)));
             } else if is_own && !line.trim_start().starts_with('#') {
                 all.add_line(line);
@@ -71,6 +87,21 @@ impl<'a> Tokens<'a> {
             self.tokens.extend((!first.is_whitespace()).then_some(&line[..len]));
             line = &line[len..];
         }
+    }
+
+    fn file_of(&self, token: usize) -> &Path {
+        let files = &self.files[..self.files.partition_point(|&(first, _)| first <= token)];
+        files.last().map_or(Path::new(""), |(_, file)| file)
+    }
+
+    /// The file and the line of a token, from the text `before` it.
+    pub fn place(&self, token: usize, before: &str) -> (&Path, usize) {
+        let lines = before.rsplit('\n').enumerate();
+        let mut markers = lines.filter(|(_, line)| line_marker(line).is_some());
+        let line = markers.find_map(|(since, line)| {
+            Some(line.split(' ').nth(1)?.parse::<usize>().ok()? + since - 1)
+        });
+        (self.file_of(token), line.unwrap_or(0))
     }
 
     /// The user's files, once each.
@@ -100,14 +131,7 @@ impl<'a> Tokens<'a> {
                     let namespace = namespaces
                         .iter()
                         .fold(String::new(), |outer, inner| qualify(&outer, inner));
-                    let files =
-                        &self.files[..self.files.partition_point(|&(first, _)| first <= start)];
-                    classes.note(
-                        head,
-                        body,
-                        namespace,
-                        files.last().map_or(Path::new(""), |(_, file)| file),
-                    );
+                    classes.note(head, body, namespace, self.file_of(start));
                 }
             }
             rest = &rest[end + body.len()..];
@@ -116,8 +140,8 @@ impl<'a> Tokens<'a> {
     }
 }
 
-/// The file of a line such as `# 12 "a.h" 1 3`, and whether it is a system header.
-fn line_marker(line: &str) -> Option<(PathBuf, bool)> {
+/// The file of a line such as `# 12 "a.h" 1 3`, and its flags.
+fn line_marker(line: &str) -> Option<(PathBuf, &str)> {
     let (number, rest) = line.strip_prefix("# ")?.split_once(" \"")?;
     let (escaped, flags) = rest.rsplit_once('"').filter(|_| number.parse::<u64>().is_ok())?;
     let (mut path, mut rest) = (Vec::new(), escaped.as_bytes());
@@ -133,7 +157,7 @@ fn line_marker(line: &str) -> Option<(PathBuf, bool)> {
         path.push(byte);
         rest = &rest[len..];
     }
-    Some((String::from_utf8_lossy(&path).into_owned().into(), flags.contains('3')))
+    Some((String::from_utf8_lossy(&path).into_owned().into(), flags))
 }
 
 fn quoted_len(text: &str) -> usize {
@@ -147,7 +171,7 @@ fn quoted_len(text: &str) -> usize {
 }
 
 /// The length of the group that the first token opens, or 1 if it opens none.
-fn group_len(tokens: &[&str], open: &str, close: &str) -> usize {
+pub(super) fn group_len(tokens: &[&str], open: &str, close: &str) -> usize {
     let (mut depth, mut parentheses) = (0, 0);
     let end = tokens.iter().position(|&token| {
         // Within parentheses, `<` compares.
@@ -182,7 +206,6 @@ fn angled<'a>(tokens: &'a [&'a str]) -> (Vec<&'a [&'a str]>, &'a [&'a str]) {
 struct Candidate {
     found: FoundClass,
     is_codelet: bool,
-    has_example: bool,
 }
 
 #[derive(Default)]
@@ -220,21 +243,24 @@ impl Classes {
                 namespace,
                 name: (*name).to_owned(),
                 parameters: parameters.iter().map(|tokens| parameter(tokens)).collect(),
+                members: Vec::from_iter((head[0] != "template").then(String::new)),
                 file: file.to_owned(),
             };
-            self.0.push(Candidate { found, is_codelet, has_example: false });
+            self.0.push(Candidate { found, is_codelet });
             self.0.len() - 1
         });
         let class = &mut self.0[index];
         class.is_codelet |= is_codelet;
         // An explicit instantiation, or a full specialisation.
-        if parameters.is_empty() && !arguments.is_empty() && !class.has_example {
-            class.has_example = true;
-            let mut examples =
-                arguments.iter().map(|tokens| tokens.join(" ").replace(" :: ", "::"));
-            for (_, example) in &mut class.found.parameters {
-                *example = examples.next().unwrap_or_default();
+        if parameters.is_empty() && !arguments.is_empty() {
+            let arguments = arguments.iter().map(|tokens| tokens.join(" ").replace(" :: ", "::"));
+            let (arguments, found) = (Vec::from_iter(arguments), &mut class.found);
+            for (place, (_, example)) in
+                found.parameters.iter_mut().enumerate().filter(|_| found.members.is_empty())
+            {
+                *example = arguments.get(place).cloned().unwrap_or_default();
             }
+            found.members.push(arguments.join(", "));
         }
     }
 }
@@ -276,6 +302,10 @@ extern "C" { struct __attribute__((aligned(8))) Child : a::b::c::Gain<float> {};
         assert_eq!(names, ["a::b::c::Gain", "Child"]);
         let parameters: Vec<_> = classes[0].parameters.iter().map(|(a, b)| (&**a, &**b)).collect();
         assert_eq!(parameters, [("T", "unsigned short"), ("Fast", "ns::yes"), ("U", "")]);
+        assert_eq!(
+            [&classes[0].members, &classes[1].members],
+            [&["unsigned short, ns::yes"], &[""]]
+        );
         assert_eq!(classes[1].file, Path::new("/a \"b\"/é.cpp"));
         for end in (0..text.len()).filter(|&end| text.is_char_boundary(end)) {
             assert!(Tokens::new(&text[..end]).classes().len() <= 2);

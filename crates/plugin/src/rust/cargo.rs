@@ -1,15 +1,29 @@
 //! Running cargo, and reading what it says.
 
-use std::fs::{self, File};
+use std::ffi::OsString;
+use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::{env, fs};
 
-use ipusim_diagnostic::{Diagnostic, Diagnostics, Result, diagnostic};
+use ipusim_diagnostic::{Diagnostics, Result, diagnostic};
 use serde::Deserialize;
 
-use super::project::{Project, USER_CRATE};
-use crate::cache::{Cache, unwritable, write};
-use crate::errors::{MOST_ERRORS, cannot, place, with_output};
+use super::messages::{Message, translate};
+use super::project::Project;
+use crate::cache::{Cache, Inputs};
+use crate::errors::{MOST_ERRORS, cannot, with_output};
+
+/// The starts of the names of the variables that change how cargo compiles.
+const SETTINGS: [&str; 7] = [
+    "CARGO_BUILD_",
+    "CARGO_ENCODED_RUSTFLAGS",
+    "CARGO_PROFILE_",
+    "CARGO_TARGET_",
+    "RUSTC",
+    "RUSTFLAGS",
+    "RUSTUP_TOOLCHAIN",
+];
 
 /// A line of `--message-format json`.
 #[derive(Deserialize)]
@@ -17,91 +31,148 @@ struct Event {
     message: Option<Message>,
     #[serde(default)]
     filenames: Vec<PathBuf>,
+    #[serde(default)]
+    fresh: bool,
+    manifest_path: Option<PathBuf>,
 }
 
-#[derive(Deserialize)]
-struct Message {
-    message: String,
-    level: String,
-    spans: Vec<Place>,
-    children: Vec<Message>,
+/// One run of `cargo build`.
+pub(super) struct Build {
+    events: Vec<Event>,
+    output: Output,
 }
 
-#[derive(Deserialize)]
-struct Place {
-    file_name: PathBuf,
-    line_start: usize,
-    line_end: usize,
-    column_start: usize,
-    column_end: usize,
-    is_primary: bool,
-    label: Option<String>,
-    suggested_replacement: Option<String>,
-    expansion: Option<Box<Expansion>>,
-}
-
-#[derive(Deserialize)]
-struct Expansion {
-    span: Place,
-}
-
-/// Builds the library into `scratch`, and gives it with the files that it was built from.
-pub(super) fn build(
-    cache: &Cache,
-    project: &Project,
-    name: &str,
-    scratch: &Path,
-) -> Result<(PathBuf, Vec<PathBuf>), Diagnostics> {
-    let prepare = || {
-        fs::create_dir_all(&project.folder)?;
-        let lock = File::create(project.folder.join("lock"))?;
-        lock.lock()?;
-        project
-            .files
-            .iter()
-            .try_for_each(|(path, text)| write(&project.folder.join(path), text))?;
-        Ok(lock)
-    };
-    let _lock = prepare().map_err(|error| unwritable(&project.folder, error))?;
-    // Cargo goes by the times of files, which can lie. The root is always new, but not the crate.
-    if project.has_user_crate {
-        cargo(project, &["clean", "--offline", "--package", USER_CRATE])?;
+impl Build {
+    pub fn run(project: &Project) -> Result<Self> {
+        Self::with(project, &[])
     }
 
-    // Installing ipusim fetched all that a lone file needs, so the network is a last resort.
-    let mut output = cargo(project, &["build", "--message-format=json", "--offline"])?;
-    if !output.status.success() && output.stdout.is_empty() {
-        output = cargo(project, &["build", "--message-format=json"])?;
+    fn with(project: &Project, more: &[&str]) -> Result<Self> {
+        let build = |offline: &[&str]| {
+            cargo(project, &[&["build", "--message-format=json"], offline, more].concat())
+        };
+        // Installing ipusim fetched all that a lone file needs, so the network is a last resort.
+        let mut output = build(&["--offline"])?;
+        if !output.status.success() && output.stdout.is_empty() {
+            output = build(&[])?;
+        }
+        let lines = output.stdout.split(|&byte| byte == b'\n');
+        let events = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
+        Ok(Self { events, output })
     }
-    let lines = output.stdout.split(|&byte| byte == b'\n');
-    let events: Vec<Event> = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
-    let library = events.iter().rev().find_map(|event| event.filenames.first());
-    let Some(library) = library.filter(|_| output.status.success()) else {
-        let messages = events.iter().filter_map(|event| event.message.as_ref());
+
+    /// The files that were `reused` from an earlier build, or else those that were made now.
+    pub fn artifacts(&self, reused: bool) -> impl Iterator<Item = &PathBuf> {
+        let events = self.events.iter().filter(move |event| event.fresh == reused);
+        events.flat_map(|event| &event.filenames)
+    }
+
+    /// The library, if it was built.
+    pub fn library(&self) -> Option<&PathBuf> {
+        let last = self.events.iter().rev().find_map(|event| event.filenames.first());
+        last.filter(|_| self.output.status.success())
+    }
+
+    /// The IR of each crate that has written its own.
+    pub fn code(&self) -> Vec<PathBuf> {
+        let files = self.events.iter().filter_map(|event| event.filenames.first());
+        files
+            .filter_map(|file| beside_dependencies(file, "ll"))
+            .filter(|file| file.exists())
+            .collect()
+    }
+
+    /// Why there is no library. `name` is what it was to be built from.
+    pub fn errors(&self, cache: &Cache, project: &Project, name: &str) -> Diagnostics {
+        let messages = self.events.iter().filter_map(|event| event.message.as_ref());
         let errors = messages.filter(|message| message.level == "error");
         let mut errors: Vec<_> = errors.map(|error| translate(cache, error)).collect();
         errors.dedup();
         if errors.is_empty() {
-            let error = diagnostic!(Syntax, "cargo cannot build `{name}`");
-            errors.push(with_output(error, &String::from_utf8_lossy(&output.stderr)));
+            let printed = project.in_users_terms(&String::from_utf8_lossy(&self.output.stderr));
+            errors.push(with_output(diagnostic!(Syntax, "cargo cannot build `{name}`"), &printed));
         }
-        return Err(errors.into_iter().take(MOST_ERRORS).collect());
-    };
+        errors.into_iter().take(MOST_ERRORS).collect()
+    }
+}
 
-    let (copy, rules) = (scratch.join("library"), library.with_extension("d"));
-    fs::copy(library, &copy).map_err(|error| unwritable(&copy, error))?;
-    let rules = fs::read_to_string(&rules).map_err(|error| cannot("read", &rules, error))?;
-    Ok((copy, prerequisites(&rules)))
+/// The manifest of one of the project's dependencies.
+pub(super) fn manifest_of(project: &Project, package: &str) -> Result<PathBuf> {
+    let Build { events, output } = Build::with(project, &["--package", package])?;
+    let manifest = events
+        .into_iter()
+        .rev()
+        .find_map(|event| event.manifest_path)
+        .filter(|_| output.status.success());
+    manifest.ok_or_else(|| {
+        with_output(
+            diagnostic!(Io, "cargo cannot find `{package}`"),
+            &String::from_utf8_lossy(&output.stderr),
+        )
+    })
+}
+
+/// Another file that rustc wrote when it made `library`.
+fn beside_dependencies(library: &Path, extension: &str) -> Option<PathBuf> {
+    let (folder, name) = (library.parent()?, library.file_name()?.to_str()?.strip_prefix("lib")?);
+    let folder = if folder.ends_with("deps") { folder.to_owned() } else { folder.join("deps") };
+    Some(folder.join(name).with_extension(extension))
+}
+
+/// Has the user's own packages built again.
+pub(super) fn clean(project: &Project) -> Result<()> {
+    let packages = project.packages.iter().flat_map(|package| ["--package", &package.name]);
+    cargo(project, &Vec::from_iter(["clean", "--offline"].into_iter().chain(packages))).map(drop)
 }
 
 fn cargo(project: &Project, arguments: &[&str]) -> Result<Output> {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.args(arguments).args(["--release", "--quiet", "--target-dir", "target"]);
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.args(arguments).args(["--release", "--quiet"]);
+    command.arg("--manifest-path").arg(project.folder.join("Cargo.toml"));
+    command
+        .arg("--target-dir")
+        .arg(project.target())
+        .env("CARGO_BUILD_BUILD_DIR", project.target());
+    // A panic must reach the code that reports it.
+    command.env("CARGO_PROFILE_RELEASE_PANIC", "unwind");
+    if project.is_counted {
+        // What is counted must be what runs, and be the same whatever the crate's profile.
+        command
+            .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "3")
+            .env("CARGO_PROFILE_RELEASE_LTO", "false");
+    }
+    command.env("RUSTC_WORKSPACE_WRAPPER", &project.wrapper);
     // With a base, cargo would write its list of inputs relative to that.
-    command.current_dir(&project.folder).env_remove("CARGO_BUILD_DEP_INFO_BASEDIR");
+    command.env_remove("CARGO_BUILD_DEP_INFO_BASEDIR").current_dir(project.working_folder());
     command.output().map_err(|error| {
         cannot("run", Path::new(command.get_program()), error)
             .with_help("a Rust codelet needs cargo: see https://rustup.rs")
+    })
+}
+
+/// The variables and the configuration that cargo would build lone files with.
+pub(super) fn settings(project: &Project) -> impl Hash {
+    let is_setting = |(name, _): &(OsString, OsString)| {
+        SETTINGS.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+    };
+    let mut variables = Vec::from_iter(env::vars_os().filter(is_setting));
+    variables.sort();
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home.or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let folders = project.folder.ancestors().map(|folder| folder.join(".cargo")).chain(home);
+    let files = folders.flat_map(|folder| ["config", "config.toml"].map(|name| folder.join(name)));
+    (variables, Vec::from_iter(files.map(|file| fs::read(file).ok())))
+}
+
+/// The files that went into `library`, and the variables that its own crate read.
+pub(super) fn inputs(library: &Path) -> Result<Inputs> {
+    let read = |path: &Path| fs::read_to_string(path).map_err(|error| cannot("read", path, error));
+    let own = read(&beside_dependencies(library, "d").unwrap_or_default())?;
+    let variables =
+        own.lines().filter_map(|line| line.strip_prefix("# env-dep:")?.split('=').next());
+    Ok(Inputs {
+        files: prerequisites(&read(&library.with_extension("d"))?),
+        variables: variables.map(str::to_owned).collect(),
     })
 }
 
@@ -109,35 +180,6 @@ fn cargo(project: &Project, arguments: &[&str]) -> Result<Output> {
 fn prerequisites(rule: &str) -> Vec<PathBuf> {
     let rule = rule.lines().next().unwrap_or_default().replace("\\ ", "\0");
     rule.split(' ').skip(1).map(|path| path.replace('\0', " ").into()).collect()
-}
-
-fn translate(cache: &Cache, message: &Message) -> Diagnostic {
-    let mut places: Vec<&Place> = message.spans.iter().collect();
-    places.sort_by_key(|place| !place.is_primary);
-    // An error inside a macro is shown where the user called it.
-    let callers = places.iter().flat_map(|&place| {
-        std::iter::successors(Some(place), |place| Some(&place.expansion.as_ref()?.span))
-    });
-    let span = callers.filter(|own| !cache.holds(&own.file_name)).find_map(|own| {
-        let end = if own.line_end == own.line_start { own.column_end } else { usize::MAX };
-        place(&own.file_name, own.line_start, Some([own.column_start, end]))
-    });
-
-    let mut error = diagnostic!(Syntax, "{}", message.message).at(span);
-    error.notes.extend(places.first().and_then(|place| place.label.clone()));
-    for child in &message.children {
-        let fixes = child.spans.iter().filter_map(|place| place.suggested_replacement.as_deref());
-        let text = child.message.split_whitespace().collect::<Vec<_>>().join(" ");
-        let text = match fixes.collect::<Vec<_>>()[..] {
-            [fix] if !fix.trim().is_empty() => format!("{text}: `{}`", fix.trim()),
-            _ => text,
-        };
-        match &*child.level {
-            "help" if error.help.is_none() => error.help = Some(text),
-            _ => error.notes.push(text),
-        }
-    }
-    error
 }
 
 #[cfg(test)]

@@ -5,34 +5,56 @@
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use ipusim_diagnostic::{Result, diagnostic};
 use toml::{Table, Value, toml};
 
 use super::Sources;
-use crate::cache::Cache;
-use crate::errors::{cannot, place, shown};
+use super::packages::{Package, Packages};
+use crate::cache::{Cache, write};
+use crate::errors::shown;
 
-/// The package that stands for a user's crate.
-pub(super) const USER_CRATE: &str = "ipusim-user-crate";
+/// What the root calls a user's crate.
+const USER_CRATE: &str = "ipusim_user_crate";
 
-const VERTEX_MANIFEST: &str = r#"
-package = { name = "ipusim-vertex", version = "0.0.0", edition = "2024" }
+const VERTEX_MANIFEST: &str = concat!(
+    "package.version = '",
+    env!("CARGO_PKG_VERSION"),
+    "'",
+    r#"
+package.name = "ipusim-vertex"
+package.edition = "2024"
+package.workspace = "../project"
 features = { default = ["export"], export = [] }
 dependencies.half = "2.7"
-"#;
-const STAND_IN_MANIFEST: &str = r#"
-package = { name = "ipusim", version = "0.0.0", edition = "2024" }
+"#
+);
+const STAND_IN_MANIFEST: &str = concat!(
+    "package.version = '",
+    env!("CARGO_PKG_VERSION"),
+    "'",
+    r#"
+package.name = "ipusim"
+package.edition = "2024"
+package.workspace = "../project"
 dependencies.ipusim-vertex.path = "../ipusim-vertex"
-"#;
+"#
+);
 const STAND_IN: &str = "pub use ipusim_vertex::{self as vertex, DType, f16};";
 
 #[derive(Hash)]
 pub(super) struct Project {
     /// Every project of one version of ipusim is built here, so they share their dependencies.
     pub folder: PathBuf,
-    pub files: Vec<(&'static str, String)>,
-    pub has_user_crate: bool,
+    /// The script that runs the compiler.
+    pub wrapper: PathBuf,
+    /// The user's crate and then its local dependencies. Lone files have none.
+    pub packages: Vec<Package>,
+    pub is_counted: bool,
+    manifest: String,
+    root: String,
+    lock: String,
 }
 
 impl Project {
@@ -44,52 +66,139 @@ impl Project {
             ("ipusim-vertex/Cargo.toml".to_owned(), VERTEX_MANIFEST),
             ("ipusim/Cargo.toml".to_owned(), STAND_IN_MANIFEST),
             ("ipusim/src/lib.rs".to_owned(), STAND_IN),
+            ("counting.sh".to_owned(), include_str!("counting.sh")),
+            ("rustc.sh".to_owned(), include_str!("rustc.sh")),
         ]);
         let home = cache.unpack("rust", &interface)?;
-        let ours = |name: &str| text(&home.join(name)).map(|path| toml!(path = path));
-        let (stand_in, vertex) = (ours("ipusim")?, ours("ipusim-vertex")?);
+        let folder = home.join("project");
         let mut dependencies = toml! {
             half = "2.7"
-            ipusim = (stand_in.clone())
-            ipusim-vertex = (vertex.clone())
+            ipusim.path = "../ipusim"
+            ipusim-vertex.path = "../ipusim-vertex"
         };
-
-        let mut files = Vec::new();
-        let root = match *sources {
+        let (mut manifest, mut packages, mut lock) = (Table::new(), Vec::new(), String::new());
+        let root = match sources {
             Sources::Files(paths) => {
                 let (mut root, mut modules) = (String::new(), Vec::new());
                 for path in paths {
-                    let module = module_name(path, &modules);
-                    let _ = writeln!(root, "#[path = {:?}]\npub mod r#{module};", text(path)?);
+                    let (module, path) = (module_name(path, &modules), text(path)?);
+                    let _ = writeln!(
+                        root,
+                        "#[path = {path:?}] #[allow(non_snake_case)] pub mod r#{module};"
+                    );
                     modules.push(module);
                 }
                 root + &entry(modules.iter().map(|module| format!("crate::r#{module}")))
             }
             Sources::Crate(path) => {
-                let (manifest, lock) = UserCrate { path, stand_in, vertex }.translate()?;
-                files.push(("user/Cargo.toml", manifest.to_string()));
-                files.extend(lock.map(|lock| ("Cargo.lock", lock)));
-                dependencies.insert(USER_CRATE.to_owned(), toml!(path = "user").into());
-                entry([USER_CRATE.replace('-', "_")].into_iter())
+                Packages { packages, settings: manifest, lock } =
+                    Packages::find(path, &home, &folder)?;
+                let (name, path) = (packages[0].name.clone(), text(&packages[0].copy)?);
+                let entry_in_manifest = toml! { package = name path = path };
+                dependencies.insert(USER_CRATE.to_owned(), entry_in_manifest.into());
+                entry([USER_CRATE.to_owned()].into_iter())
             }
         };
-        let manifest = toml! {
-            workspace = {}
+        let copies = packages.iter().map(|package| text(&package.copy));
+        let members = copies.chain(["../ipusim", "../ipusim-vertex"].map(|ours| Ok(ours.into())));
+        let members = members.collect::<Result<Vec<_>>>()?;
+        let defaults = toml! {
+            workspace.members = members
             package = { name = "ipusim-user-codelets", version = "0.0.0", edition = "2024" }
             lib = { path = "lib.rs", crate-type = ["cdylib"] }
-            profile.release = { panic = "unwind", codegen-units = 1 }
+            profile.release.codegen-units = 1
             dependencies = dependencies
         };
-        files.extend([("Cargo.toml", manifest.to_string()), ("lib.rs", root)]);
+        fill_in(&mut manifest, defaults);
+        let (manifest, root) = (manifest.to_string(), format!("//! A user's codelets.\n{root}"));
         Ok(Self {
-            folder: home.join("project"),
-            files,
-            has_user_crate: matches!(sources, Sources::Crate(_)),
+            folder,
+            wrapper: home.join("rustc.sh"),
+            packages,
+            is_counted: false,
+            manifest,
+            root,
+            lock,
+        })
+    }
+
+    /// The same, built for counting and with the copy of `half` in this folder. With another
+    /// wrapper and another name, cargo keeps the two builds apart.
+    pub fn for_counting(self, half: &Path) -> Result<Self> {
+        let (wrapper, half) = (self.wrapper.with_file_name("counting.sh"), text(half)?);
+        let mut own = Self { is_counted: true, wrapper, ..self };
+        let name = own.name();
+        let mut manifest = toml! {
+            package.name = name
+            patch.crates-io.half.path = half
+        };
+        fill_in(&mut manifest, own.manifest.parse().unwrap_or_default());
+        // A patch of the user's own may be of another kind.
+        manifest["patch"]["crates-io"]["half"]
+            .as_table_mut()
+            .into_iter()
+            .for_each(|x| x.retain(|key, _| key == "path"));
+        own.manifest = manifest.to_string();
+        Ok(own)
+    }
+
+    pub fn name(&self) -> &'static str {
+        if self.is_counted { "ipusim-counted-codelets" } else { "ipusim-user-codelets" }
+    }
+
+    /// All that says which packages it is built with.
+    pub fn dependencies(&self) -> impl std::hash::Hash {
+        (&self.folder, &self.manifest, &self.lock, &self.packages)
+    }
+
+    pub fn target(&self) -> PathBuf {
+        self.folder.join("target")
+    }
+
+    /// Where cargo runs, and so finds its configuration and its toolchain.
+    pub fn working_folder(&self) -> &Path {
+        self.packages.first().map_or(&self.folder, |package| &package.origin)
+    }
+
+    /// Takes the place of whichever project was in the folder.
+    pub fn write(&self) -> io::Result<()> {
+        let root = self.folder.join("lib.rs");
+        match self.packages.is_empty() {
+            // With a new time, cargo compiles the files whatever their own times say.
+            true => fs::write(root, &self.root)?,
+            false => write(&root, &self.root)?,
+        }
+        write(&self.folder.join("Cargo.toml"), &self.manifest)?;
+        write(&self.folder.join("Cargo.lock"), &self.lock)?;
+        self.packages.iter().try_for_each(Package::write)
+    }
+
+    /// Deletes all that earlier builds left.
+    pub fn clear(&self) -> io::Result<()> {
+        let folders = [self.target(), self.folder.join(Package::FOLDER)];
+        folders.iter().filter(|folder| folder.exists()).try_for_each(fs::remove_dir_all)
+    }
+
+    /// What cargo printed, with the user's folders in place of our copies.
+    pub fn in_users_terms(&self, printed: &str) -> String {
+        self.packages.iter().fold(printed.to_owned(), |printed, Package { copy, origin, .. }| {
+            printed.replace(&*copy.to_string_lossy(), &origin.to_string_lossy())
         })
     }
 }
 
-fn text(path: &Path) -> Result<String> {
+/// Adds to `table` whatever it lacks of `defaults`, at any depth.
+pub(super) fn fill_in(table: &mut Table, defaults: Table) {
+    for (key, default) in defaults {
+        match (table.get_mut(&key), default) {
+            (Some(Value::Table(own)), Value::Table(defaults)) => fill_in(own, defaults),
+            (Some(_), _) => {}
+            (None, default) => drop(table.insert(key, default)),
+        }
+    }
+}
+
+pub(super) fn text(path: &Path) -> Result<String> {
     let refused =
         || diagnostic!(Unsupported, "cargo needs paths in UTF-8, unlike `{}`", shown(path));
     path.to_str().map(str::to_owned).ok_or_else(refused)
@@ -112,7 +221,8 @@ fn entry(modules: impl Iterator<Item = String>) -> String {
         format!("{{ use {module}::*; _all.extend(family().into_families()); _all.extend(families().into_families()); }}\n")
     });
     format!(
-        "#[unsafe(no_mangle)]
+        "#[allow(unused, unsafe_code)]
+        #[unsafe(no_mangle)]
         extern \"C\" fn {}() -> *const ::ipusim_vertex::abi::Table {{
             use ::ipusim_vertex::abi::Families as _;
             fn family() -> Vec<::ipusim_vertex::Family> {{ Vec::new() }}
@@ -122,125 +232,4 @@ fn entry(modules: impl Iterator<Item = String>) -> String {
         ipusim_vertex::abi::ENTRY,
         each.collect::<String>()
     )
-}
-
-struct UserCrate<'a> {
-    path: &'a Path,
-    stand_in: Table,
-    vertex: Table,
-}
-
-/// The part of a manifest that its members may inherit, and its folder.
-type Workspace = (Value, PathBuf);
-
-impl UserCrate<'_> {
-    /// A manifest for the same library, which works from another folder; and the crate's lock file.
-    fn translate(&self) -> Result<(Table, Option<String>)> {
-        let own = read_manifest(self.path)?;
-        let folder = self.path.parent().unwrap_or(self.path);
-        let folder = &folder.canonicalize().map_err(|error| cannot("read", folder, error))?;
-        let workspace: Workspace = (folder.ancestors())
-            .find_map(|folder| {
-                let manifest = read_manifest(&folder.join("Cargo.toml")).ok()?;
-                Some((manifest.get("workspace")?.clone(), folder.to_owned()))
-            })
-            .unwrap_or((Table::new().into(), folder.clone()));
-
-        let library = folder
-            .join(lookup(&own, &["lib", "path"]).and_then(Value::as_str).unwrap_or("src/lib.rs"));
-        if !library.is_file() {
-            let error = diagnostic!(BadValue, "the crate of `{}` has no library", shown(self.path));
-            return Err(
-                error.with_help("put the codelets in src/lib.rs, or give `--codelets` their files")
-            );
-        }
-        if folder.join("build.rs").exists() {
-            let error =
-                diagnostic!(Unsupported, "the crate of `{}` has a build script", shown(self.path));
-            return Err(error.with_help("move the script into a crate that this one depends on"));
-        }
-        let edition =
-            [lookup(&own, &["package", "edition"]), lookup(&workspace.0, &["package", "edition"])];
-        let edition = edition.into_iter().flatten().find_map(Value::as_str).unwrap_or("2015");
-        let has_stand_in = |dependencies: &Table| {
-            dependencies.values().any(|entry| entry.get("path") == self.stand_in.get("path"))
-        };
-        let mut dependencies = self.dependencies(&own, folder, &workspace)?;
-        let mut names_ipusim = has_stand_in(&dependencies);
-        let mut targets = Table::new();
-        for (target, section) in own.get("target").and_then(Value::as_table).into_iter().flatten() {
-            let dependencies = self.dependencies(section, folder, &workspace)?;
-            names_ipusim |= has_stand_in(&dependencies);
-            targets.insert(target.clone(), toml!(dependencies = dependencies).into());
-        }
-        // Cargo refuses one package under two names.
-        if !names_ipusim {
-            dependencies.entry("ipusim").or_insert(self.stand_in.clone().into());
-        }
-        let mut manifest = toml! {
-            package = { name = USER_CRATE, version = "0.0.0", edition = edition }
-            lib.path = (text(&library)?)
-            dependencies = dependencies
-            target = targets
-        };
-        manifest
-            .extend(own.get("features").map(|features| ("features".to_owned(), features.clone())));
-        Ok((manifest, std::fs::read_to_string(workspace.1.join("Cargo.lock")).ok()))
-    }
-
-    fn dependencies(
-        &self,
-        section: &Value,
-        folder: &Path,
-        (shared, root): &Workspace,
-    ) -> Result<Table> {
-        let mut translated = Table::new();
-        for (name, given) in
-            section.get("dependencies").and_then(Value::as_table).into_iter().flatten()
-        {
-            let mut entry = anchored(given, folder)?;
-            if entry.remove("workspace").is_some()
-                && let Some(inherited) = lookup(shared, &["dependencies", name])
-            {
-                for (key, value) in anchored(inherited, root)? {
-                    match (entry.get_mut(&key), value) {
-                        (Some(Value::Array(features)), Value::Array(more)) => features.extend(more),
-                        (_, value) => drop(entry.insert(key, value)),
-                    }
-                }
-            }
-            let package = entry.get("package").and_then(Value::as_str).unwrap_or(name);
-            let ours = [("ipusim", &self.stand_in), ("ipusim-vertex", &self.vertex)];
-            if let Some((_, ours)) = ours.into_iter().find(|&(own, _)| own == package) {
-                entry.retain(|key, _| ["package", "optional"].contains(&key));
-                entry.extend(ours.clone());
-            }
-            translated.insert(name.clone(), entry.into());
-        }
-        Ok(translated)
-    }
-}
-
-fn lookup<'a>(value: &'a Value, keys: &[&str]) -> Option<&'a Value> {
-    keys.iter().try_fold(value, |value, key| value.get(key))
-}
-
-/// A dependency as a table, in which a path no longer depends on its manifest's `folder`.
-fn anchored(dependency: &Value, folder: &Path) -> Result<Table> {
-    let mut entry =
-        dependency.as_table().cloned().unwrap_or_else(|| toml!(version = (dependency.clone())));
-    if let Some(Value::String(path)) = entry.get_mut("path") {
-        *path = text(&folder.join(&path))?;
-    }
-    Ok(entry)
-}
-
-fn read_manifest(path: &Path) -> Result<Value> {
-    let text = std::fs::read_to_string(path).map_err(|error| cannot("read", path, error))?;
-    text.parse::<Table>().map(Value::from).map_err(|error| {
-        let line = error
-            .span()
-            .map(|span| 1 + text.bytes().take(span.start).filter(|&x| x == b'\n').count());
-        diagnostic!(Syntax, "{}", error.message()).at(line.and_then(|line| place(path, line, None)))
-    })
 }

@@ -1,4 +1,8 @@
 //! Layouts from claims that may overlap, where the last claim wins.
+//!
+//! The claims become boxes in one radix. The whole tensor is cut along their faces until each cell
+//! has one box on top, or none, which is the error. Cuts that turned out not to matter are then
+//! undone by joining neighbours, so the layout's size follows the picture and not the claims.
 
 use std::ops::{ControlFlow, Range};
 

@@ -1,6 +1,6 @@
 //! Elements that are listed piece by piece.
 
-use crate::{Piece, TensorId};
+use crate::{KEY, Piece, TensorId, VALUE};
 
 /// Runs end to end, each given as pieces of (place in the run, index).
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
@@ -46,10 +46,13 @@ impl Listed {
 
     /// Takes each stretch of consecutive positions of `piece` through the runs that it crosses.
     pub(super) fn map(&self, piece: Piece, emit: &mut dyn FnMut(TensorId, Piece)) {
-        let mut starts = piece.sorted_by(1);
-        let along =
-            starts.dims.iter().position(|dim| dim.step[1] == 1).map(|at| starts.dims.remove(at));
-        let (len, step) = along.map_or((1, 0), |dim| (dim.len, dim.step[0]));
+        let mut starts = piece.sorted_by(VALUE);
+        let along = starts
+            .dims
+            .iter()
+            .position(|dim| dim.step[VALUE] == 1)
+            .map(|at| starts.dims.remove(at));
+        let (len, step) = along.map_or((1, 0), |dim| (dim.len, dim.step[KEY]));
         starts.for_each(&mut |[label, position]| {
             let first = self.ends.partition_point(|&(end, _)| end <= position);
             let mut start = first.checked_sub(1).map_or((0, 0), |before| self.ends[before]);
@@ -57,13 +60,13 @@ impl Listed {
                 let skipped = position - start.0;
                 let relabelled = |part: &Piece| {
                     part.map(|[place, index]| [place * step, index])
-                        .shifted(0, label - skipped * step)
+                        .shifted(KEY, label - skipped * step)
                 };
                 for (tensor, piece) in &self.pieces[start.1..end.1] {
                     if skipped <= 0 && end.0 <= position + len {
                         emit(*tensor, relabelled(piece));
                     } else {
-                        piece.clip(0, skipped..skipped + len, &mut |part| {
+                        piece.clip(KEY, skipped..skipped + len, &mut |part| {
                             emit(*tensor, relabelled(&part))
                         });
                     }

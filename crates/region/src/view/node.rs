@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::listed::Listed;
+use super::taken::Taken;
 use crate::digits::{Digits, PerAxis};
 use crate::{Piece, Renaming, TensorId};
 
@@ -20,6 +21,8 @@ pub(super) enum Node {
     Joined { ends: Vec<i64>, parts: Vec<Part> },
     /// Runs end to end, each given as pieces of (place in the run, index).
     Listed(Listed),
+    /// Entries that are picked by a list of indices.
+    Taken(Taken),
     /// Another node, over other tensors.
     Renamed(Arc<Node>, Arc<Renaming>),
 }
@@ -71,7 +74,7 @@ impl Part {
         self.depth
     }
 
-    fn map(&self, piece: Piece, emit: &mut dyn FnMut(TensorId, Piece)) {
+    pub fn map(&self, piece: Piece, emit: &mut dyn FnMut(TensorId, Piece)) {
         self.strided.map(piece, &mut |piece| self.source.map(piece, emit));
     }
 }
@@ -87,6 +90,7 @@ impl Node {
         match self {
             Self::Tensor(..) => (0, 1),
             Self::Listed(_) => (0, u32::MAX),
+            Self::Taken(taken) => (taken.part.depth, u32::MAX),
             Self::Renamed(node, _) => (node.size().0 + 1, u32::MAX),
             Self::Reshaped(part) => over(std::slice::from_ref(part)),
             Self::Joined { parts, .. } => over(parts),
@@ -108,7 +112,9 @@ impl Node {
                 node.add_tensors(found, budget)?;
                 found[first..].iter_mut().for_each(|tensor| *tensor = renaming.of(*tensor));
             }
-            Self::Reshaped(part) => part.source.add_tensors(found, budget)?,
+            Self::Reshaped(part) | Self::Taken(Taken { part, .. }) => {
+                part.source.add_tensors(found, budget)?
+            }
             Self::Joined { parts, .. } => {
                 parts.iter().try_for_each(|part| part.source.add_tensors(found, budget))?;
             }
@@ -151,6 +157,7 @@ impl Node {
             Self::Tensor(tensor, _) => emit(*tensor, piece),
             Self::Reshaped(part) => part.map(piece, emit),
             Self::Listed(listed) => listed.map(piece, emit),
+            Self::Taken(taken) => taken.map(piece, emit),
             Self::Renamed(node, renaming) => {
                 node.map(piece, &mut |tensor, piece| emit(renaming.of(tensor), piece));
             }

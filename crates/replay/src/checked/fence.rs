@@ -3,6 +3,10 @@
 //! It works on copies. Each field has a window of its own, with its runs at the end and a painted
 //! margin round each. A pointer that strays a little spoils the paint, and one that strays further
 //! faults at an address that tells the field.
+//!
+//! A vertex that touches a few bytes of a large run would spend all its time on the copies. So a
+//! trusted one leaves such a run **bare**: where it lies, with only its indices checked.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -13,6 +17,10 @@ use super::Run;
 
 /// The host's vector instructions may want more than the tile's.
 const LEAST_ALIGN: usize = 16;
+/// A copy is as far past a multiple of this as its run is on the tile, so that the same accesses are misaligned.
+const TILE_ALIGN: usize = 8;
+/// A shorter run takes no longer to copy than its vertex takes to start.
+const LEAST_BARE: usize = 8 << 10;
 
 #[derive(Default)]
 pub(super) struct Fence {
@@ -26,30 +34,57 @@ pub(super) struct Fence {
 }
 
 impl Fence {
-    /// Copies the runs in, and points them at the copies.
-    pub fn admit(&mut self, runs: &mut [Run], fields: &[Field]) -> Result<(), Fault> {
+    /// Copies the runs in, and points them at the copies. `offset` says how far into its tensor's
+    /// block on the tile a run is.
+    pub fn admit(
+        &mut self,
+        runs: &mut [Run],
+        fields: &[Field],
+        is_trusted: bool,
+        offset: impl Fn(&Run) -> usize,
+    ) -> Result<(), Fault> {
         self.homes.clear();
         self.homes.extend_from_slice(runs);
         self.margins.clear();
-        let mut index = 0;
+        let (skew, mut next_index) = (|run: &Run| offset(run) % TILE_ALIGN, 0);
         for runs in runs.chunk_by_mut(|a, b| a.field == b.field) {
-            let align = LEAST_ALIGN.max(fields[runs[0].field].align as usize);
-            let room = |len: usize| (len + Inspection::MARGIN).next_multiple_of(align);
-            let size = room(0) + runs.iter().map(|run| room(run.len)).sum::<usize>();
-            let mut next = self.window(runs[0].field, size)?.end().wrapping_sub(size);
-            self.margins.push((Run { start: next, len: room(0), ..runs[0] }, index, false));
-            next = next.wrapping_add(room(0));
-            for run in runs {
-                run.start = next;
-                run.bytes_mut().copy_from_slice(self.homes[index].bytes());
-                let (start, len) = (next.wrapping_add(run.len), room(run.len) - run.len);
-                self.margins.push((Run { start, len, ..*run }, index, true));
-                (next, index) = (start.wrapping_add(len), index + 1);
+            let (field, first) = (runs[0].field, next_index);
+            next_index += runs.len();
+            let asked = TILE_ALIGN.max(fields[field].align as usize);
+            for run in runs.iter_mut().filter(|run| is_trusted && run.len >= LEAST_BARE) {
+                run.is_bare = run.start.addr() % asked == skew(run);
             }
+            let Some(leader) = runs.iter().position(|run| !run.is_bare) else { continue };
+            let room =
+                |len: usize| (len + Inspection::MARGIN).next_multiple_of(LEAST_ALIGN.max(asked));
+            let copied = runs.iter().filter(|run| !run.is_bare);
+            let size = room(0) + copied.map(|run| room(skew(run) + run.len)).sum::<usize>();
+            let mut next = self.window(field, size)?.end().wrapping_sub(size);
+            let mut margin = (next, first + leader, false);
+            next = next.wrapping_add(room(0));
+            for (index, run) in (first..).zip(runs).filter(|(_, run)| !run.is_bare) {
+                (run.start, next) =
+                    (next.wrapping_add(skew(run)), next.wrapping_add(room(skew(run) + run.len)));
+                // SAFETY: the copy is in the window, which nothing else is using.
+                unsafe { run.bytes_mut() }.copy_from_slice(self.homes[index].bytes());
+                self.add_margin(
+                    std::mem::replace(&mut margin, (run.start.wrapping_add(run.len), index, true)),
+                    run.start,
+                );
+            }
+            self.add_margin(margin, next);
         }
         self.reaches.clear();
         self.reaches.extend(self.windows.iter().take(fields.len()).map(Window::reach));
         Ok(())
+    }
+
+    fn add_margin(&mut self, (start, run, is_after): (*mut u8, usize, bool), end: *mut u8) {
+        self.margins.push((
+            Run { start, len: end.addr() - start.addr(), ..self.homes[run] },
+            run,
+            is_after,
+        ));
     }
 
     fn window(&mut self, field: usize, size: usize) -> Result<&Window, Fault> {
@@ -72,11 +107,17 @@ impl Fence {
         &self.reaches
     }
 
-    pub fn paint(&mut self, paint: u8) {
-        self.margins.iter_mut().for_each(|(margin, ..)| margin.bytes_mut().fill(paint));
+    /// What a run held when it was copied in, which it does until [`Self::release`].
+    pub fn original(&self, run: usize) -> &[u8] {
+        self.homes[run].bytes()
     }
 
-    /// Fails if anything was written but the outputs.
+    pub fn paint(&mut self, paint: u8) {
+        // SAFETY: the margins are in the windows, and the codelet is not running.
+        self.margins.iter_mut().for_each(|(margin, ..)| unsafe { margin.bytes_mut() }.fill(paint));
+    }
+
+    /// Fails if a margin was written.
     pub fn check(
         &self,
         runs: &[Run],
@@ -91,23 +132,28 @@ impl Fence {
         {
             let (run, side) =
                 (&runs[run], if is_after { "past the end" } else { "before the start" });
-            let (name, len) = (run.name(fields), run.len / run.element_size());
+            let (name, len) = (run.name(fields), run.elements());
             let vague = || format!("it wrote {side} of `{name}`, of length {len}");
             return Err(Fault::Failed(stray.map_or_else(vague, str::to_owned)));
         }
-        let mut pairs = runs.iter().zip(&self.homes);
-        match pairs.find(|(run, home)| run.role == Role::Input && run.bytes() != home.bytes()) {
-            Some((run, _)) => {
-                Err(format!("it wrote to `{}`, which is an input", run.name(fields)).into())
-            }
-            None => Ok(()),
-        }
+        Ok(())
+    }
+
+    /// Each input that was written, with what it held.
+    pub fn written_inputs<'a>(
+        &'a self,
+        runs: &'a [Run],
+    ) -> impl Iterator<Item = (&'a Run, &'a [u8])> {
+        let pairs = runs.iter().zip(self.homes.iter().map(Run::bytes));
+        pairs.filter(|(run, held)| run.role == Role::Input && !run.is_bare && run.bytes() != *held)
     }
 
     /// Copies the outputs back.
     pub fn release(&mut self, runs: &[Run]) {
-        for (run, home) in runs.iter().zip(&mut self.homes).filter(|(run, _)| run.role.writes()) {
-            home.bytes_mut().copy_from_slice(run.bytes());
+        let pairs = runs.iter().zip(&mut self.homes);
+        for (run, home) in pairs.filter(|(run, _)| run.role.writes() && !run.is_bare) {
+            // SAFETY: the vertex may write it, and has only had its copy.
+            unsafe { home.bytes_mut() }.copy_from_slice(run.bytes());
         }
     }
 }

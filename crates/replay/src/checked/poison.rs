@@ -31,8 +31,9 @@ impl Poison {
         });
     }
 
-    pub fn margin(self) -> u8 {
-        MARGIN[self as usize]
+    /// A lenient vertex goes on with what it read there in its second run.
+    pub fn margin(self, is_lenient: bool) -> u8 {
+        if is_lenient && self == Self::Second { 0 } else { MARGIN[self as usize] }
     }
 
     /// Whether any of the values is the first poison.

@@ -1,124 +1,158 @@
-//! Finds workers that write into one store unit, from what each of them changes.
+//! Finds workers that write one element, or one store unit, from what each of their turns changes.
 
-use std::ops::Range;
-
-use ipusim_schedule::Operand;
-use ipusim_vertex::{Fault, Field};
+use ipusim_schedule::EdgePlace;
+use ipusim_vertex::{Fault, Field, Turn};
 
 use super::Run;
 
-/// Elements are compared this many bytes at a time, where that many agree.
+/// Elements are compared this many bytes at a time.
 const STRIDE: usize = 64;
 
-/// Consecutive elements of a run that one worker changed.
-struct Write {
-    worker: u64,
-    run: usize,
-    bytes: Range<usize>,
-}
+/// The number of the turn that last changed an element, from 1; or 0 if none did.
+type Stamp = u32;
 
 #[derive(Default)]
 pub(super) struct Races {
-    /// The size of a store unit, if there are workers to race.
-    unit: Option<usize>,
-    /// The runs that are at risk, as they were last seen.
+    /// The runs that are at risk, by their places.
+    watched: Vec<usize>,
+    /// Their bytes as they were last seen, and a stamp for each of their elements.
     seen: Vec<u8>,
-    writes: Vec<Write>,
-}
-
-fn at_risk(runs: &[Run], unit: Option<usize>) -> impl Iterator<Item = (usize, &Run)> {
-    let runs = runs.iter().enumerate().take_while(move |_| unit.is_some());
-    runs.filter(move |(_, run)| run.role.writes() && Some(run.element_size()) < unit)
+    stamps: Vec<Stamp>,
+    turns: Vec<Turn>,
+    /// The first element that two turns changed with no wait between: its run, its place, and those.
+    conflict: Option<(usize, usize, [Stamp; 2])>,
 }
 
 impl Races {
-    pub fn begin(&mut self, unit: Option<usize>) {
-        self.unit = unit;
-        self.writes.clear();
-    }
-
-    /// Takes the runs as they are before the first worker.
-    pub fn look(&mut self, runs: &[Run]) {
+    /// Takes the runs as they are before the first worker. With only one, there are none to take.
+    pub fn begin(&mut self, runs: &[Run], has_workers: bool) {
+        self.watched.clear();
+        let is_at_risk = |run: &Run| has_workers && run.role.writes() && !run.is_bare;
+        self.watched.extend((0..runs.len()).filter(|&run| is_at_risk(&runs[run])));
         self.seen.clear();
-        at_risk(runs, self.unit).for_each(|(_, run)| self.seen.extend_from_slice(run.bytes()));
+        self.watched.iter().for_each(|&run| self.seen.extend_from_slice(runs[run].bytes()));
+        self.stamps.clear();
+        self.stamps.resize(self.watched.iter().map(|&run| runs[run].elements()).sum(), 0);
+        self.turns.clear();
+        self.conflict = None;
     }
 
-    /// Lays all that has changed since to a worker.
-    pub fn note(&mut self, runs: &[Run], worker: u64) {
-        if self.seen.is_empty() {
+    /// Lays all that has changed since the last turn to this one.
+    pub fn note(&mut self, runs: &[Run], fields: &[Field], turn: Turn) {
+        if self.watched.is_empty() {
             return;
         }
-        let mut rest = &mut self.seen[..];
-        for (index, run) in at_risk(runs, self.unit) {
-            let (seen, now) = (rest.split_off_mut(..run.len).expect("it was seen"), run.bytes());
-            let skip = match run.element_size() {
-                1 => skip::<1>,
-                2 => skip::<2>,
-                _ => skip::<4>,
+        self.turns.push(turn);
+        let (mut seen, mut stamps, turns) = (&mut self.seen[..], &mut self.stamps[..], &self.turns);
+        for &index in &self.watched {
+            let (run, stamp) = (&runs[index], turns.len() as Stamp);
+            let seen = seen.split_off_mut(..run.len).expect("it was seen");
+            let stamps = stamps.split_off_mut(..run.elements()).expect("it has stamps");
+            let mut overwritten = |place, earlier| {
+                if !fields[run.field].is_volatile && are_rivals(turns, [earlier, stamp]) {
+                    self.conflict.get_or_insert((index, place, [earlier, stamp]));
+                }
             };
-            let mut start = skip(seen, now, 0, true);
-            while start < now.len() {
-                let end = skip(seen, now, start, false);
-                seen[start..end].copy_from_slice(&now[start..end]);
-                self.writes.push(Write { worker, run: index, bytes: start..end });
-                start = skip(seen, now, end, true);
+            match run.element_size() {
+                1 => mark::<1>(seen, run.bytes(), (stamps, stamp), &mut overwritten),
+                2 => mark::<2>(seen, run.bytes(), (stamps, stamp), &mut overwritten),
+                _ => mark::<4>(seen, run.bytes(), (stamps, stamp), &mut overwritten),
             }
         }
     }
 
-    /// Runs may lie side by side on the tile, so the writes are compared by their addresses there.
+    /// Adds what an earlier run of the same turns saw. Neither sees a write of its own poison.
+    pub fn add_writes_of(&mut self, earlier: &Self) {
+        if self.turns.len() == earlier.turns.len() {
+            let unseen = self.stamps.iter_mut().zip(&earlier.stamps).filter(|(own, _)| **own == 0);
+            unseen.for_each(|(own, &stamp)| *own = stamp);
+        }
+    }
+
+    /// `unit` is the size of a store unit.
     pub fn verdict(
-        &mut self,
+        &self,
         runs: &[Run],
-        operands: &[Operand],
+        operands: &[EdgePlace],
         fields: &[Field],
+        unit: usize,
     ) -> Result<(), Fault> {
-        let Some(unit) = self.unit else { return Ok(()) };
-        let address = |write: &Write, byte: usize| {
-            let operand = operands[runs[write.run].edge];
-            (operand.buffer, operand.offset.0 as usize + byte)
+        let worker = |stamp: Stamp| self.turns[stamp as usize - 1].worker;
+        let element = |run: usize, place: usize| format!("`{}[{place}]`", runs[run].name(fields));
+        if let Some((run, place, stamps)) = self.conflict {
+            let ([one, other], element) = (stamps.map(worker), element(run, place));
+            return Err(Fault::Conflict(format!(
+                "workers {one} and {other} write different values to {element}"
+            )));
+        }
+
+        // Runs may lie side by side on the tile, so narrow elements are compared by their addresses there.
+        let mut stamps = &self.stamps[..];
+        let all = self
+            .watched
+            .iter()
+            .map(|&run| (run, stamps.split_off(..runs[run].elements()).expect("it has stamps")));
+        let mut narrow = Vec::from_iter(all.filter(|&(run, _)| runs[run].element_size() < unit));
+        let start = |run: usize| {
+            (operands[runs[run].edge].buffer, operands[runs[run].edge].offset.0 as usize)
         };
-        self.writes.sort_by_key(|write| address(write, write.bytes.start));
-        for (index, one) in self.writes.iter().enumerate() {
-            let (buffer, last) = address(one, one.bytes.end - 1);
-            let later = self.writes[index + 1..].iter();
-            let mut near = later.take_while(|other| {
-                address(other, other.bytes.start) < (buffer, (last + 1).next_multiple_of(unit))
-            });
-            let is_rival = |other: &&Write| {
-                other.worker != one.worker && address(other, other.bytes.start).1 > last
-            };
-            if let Some(other) = near.find(is_rival) {
-                let element = |write: &Write, byte: usize| {
-                    let run = &runs[write.run];
-                    let (name, place) = (run.name(fields), byte / run.element_size());
-                    format!("worker {} writes `{name}[{place}]`", write.worker)
-                };
-                let (one, other) =
-                    (element(one, one.bytes.end - 1), element(other, other.bytes.start));
-                return Err(Fault::SharedUnit(format!(
-                    "{one} and {other}, which share a store unit of {unit} bytes"
-                )));
+        narrow.sort_by_key(|&(run, _)| start(run));
+        let mut last = None;
+        for (run, stamps) in narrow {
+            let ((buffer, offset), size) = (start(run), runs[run].element_size());
+            for (place, &stamp) in stamps.iter().enumerate().filter(|&(_, &stamp)| stamp > 0) {
+                let address = (buffer, offset + place * size);
+                if let Some((earlier, (near, byte), one)) =
+                    last.replace((stamp, address, (run, place)))
+                    && earlier != stamp
+                    && (near, byte / unit) == (buffer, address.1 / unit)
+                    && are_rivals(&self.turns, [earlier.min(stamp), earlier.max(stamp)])
+                {
+                    let (first, second) = (element(one.0, one.1), element(run, place));
+                    return Err(Fault::SharedUnit(format!(
+                        "worker {} writes {first} and worker {} writes {second}, which share a store unit of {unit} bytes",
+                        worker(earlier),
+                        worker(stamp)
+                    )));
+                }
             }
         }
         Ok(())
     }
 }
 
-/// The first byte from `start` on of an element of `N` bytes whose being the `same` is not as given.
-fn skip<const N: usize>(old: &[u8], new: &[u8], start: usize, same: bool) -> usize {
-    fn pairs<'a, const N: usize>(
-        old: &'a [u8],
-        new: &'a [u8],
-    ) -> impl Iterator<Item = (&'a [u8; N], &'a [u8; N])> {
-        old.as_chunks().0.iter().zip(new.as_chunks().0)
-    }
+/// Whether two turns are of different workers, of which the later has not waited for the earlier.
+fn are_rivals(turns: &[Turn], stamps: [Stamp; 2]) -> bool {
+    ipusim_vertex::are_rivals(turns, stamps[0] as usize - 1, stamps[1] as usize - 1)
+}
+
+/// Brings `seen` up to date, and stamps each element of `N` bytes that has changed. `overwritten`
+/// is told the place and the stamp of each that had one.
+fn mark<const N: usize>(
+    seen: &mut [u8],
+    now: &[u8],
+    (stamps, stamp): (&mut [Stamp], Stamp),
+    overwritten: &mut impl FnMut(usize, Stamp),
+) {
     let strides =
-        pairs::<STRIDE>(&old[start..], &new[start..]).take_while(|&(old, new)| match same {
-            true => old == new,
-            false => pairs::<N>(old, new).fold(true, |all, (old, new)| all & (old != new)),
-        });
-    let start = start + STRIDE * strides.count();
-    let elements = pairs::<N>(&old[start..], &new[start..]);
-    start + N * elements.take_while(|(old, new)| (old == new) == same).count()
+        seen.chunks_mut(STRIDE).zip(now.chunks(STRIDE)).zip(stamps.chunks_mut(STRIDE / N));
+    for (stride, ((seen, now), stamps)) in strides.enumerate() {
+        // With a fixed length, this is a few vector instructions and no call.
+        if <&[u8; STRIDE]>::try_from(now)
+            .is_ok_and(|now| <&[u8; STRIDE]>::try_from(&*seen).is_ok_and(|seen| seen == now))
+        {
+            continue;
+        }
+        let changes =
+            || seen.as_chunks::<N>().0.iter().zip(now.as_chunks().0).map(|(old, new)| old != new);
+        if changes().zip(&*stamps).fold(false, |any, (changed, &old)| any | (changed & (old > 0))) {
+            let again = changes()
+                .zip(&*stamps)
+                .enumerate()
+                .filter(|&(_, (changed, &old))| changed && old > 0);
+            again.for_each(|(place, (_, &old))| overwritten(stride * STRIDE / N + place, old));
+        }
+        changes().zip(stamps).for_each(|(changed, own)| *own = if changed { stamp } else { *own });
+        seen.copy_from_slice(now);
+    }
 }

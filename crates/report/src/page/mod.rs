@@ -6,6 +6,7 @@
 mod layouts;
 mod profile;
 
+use ipusim_region::TileId;
 use serde::Serialize;
 
 pub use profile::profile;
@@ -41,4 +42,13 @@ fn run_lengths(values: impl IntoIterator<Item = u64>) -> Vec<u64> {
         }
     }
     runs
+}
+
+/// The run lengths of a figure for each tile, from those of some tiles, in order.
+fn by_tile(figures: impl IntoIterator<Item = (TileId, u64)>) -> Vec<u64> {
+    let mut next = 0;
+    run_lengths(figures.into_iter().flat_map(|(tile, figure)| {
+        let skipped = tile.index() - std::mem::replace(&mut next, tile.index() + 1);
+        std::iter::repeat_n(0, skipped).chain([figure])
+    }))
 }

@@ -64,8 +64,11 @@ impl Snapshot {
             before: Some(self.totals[place]),
             after: Some(newer.totals[place]),
         });
-        let is_shared =
-            |line: &&String| self.has_params == newer.has_params || !line.starts_with("param ");
+        // A JSON result has neither the parameters nor the compilers.
+        let is_shared = |line: &&String| {
+            self.has_params == newer.has_params
+                || !["param ", "counted "].iter().any(|x| line.starts_with(x))
+        };
         let [old, new] =
             [self, newer].map(|x| BTreeSet::from_iter(x.settings.iter().filter(is_shared)));
         let gone = old.difference(&new).map(|line| format!("- {line}"));

@@ -1,11 +1,12 @@
 //! Copies from view to view.
 
 use ipusim_graph::Tensor;
+use ipusim_graph::internal::*;
 use ipusim_machine::Bytes;
-use ipusim_region::{Piece, TensorId, TileId, foresee};
+use ipusim_region::{KEY, Piece, TensorId, TileId, foresee};
 
 use super::Lowering;
-use super::traffic::{Parcel, Traffic};
+use super::traffic::{SourcePiece, Traffic};
 use crate::Place;
 
 impl Lowering<'_> {
@@ -19,40 +20,56 @@ impl Lowering<'_> {
         let is_staged = from.overlaps(to);
         let (mut first, mut second) = (Traffic::new(self, sources), Traffic::new(self, None));
         let map = from.view().mapper();
-        let sources_of = |piece, emit: &mut dyn FnMut(Parcel)| {
+        let sources_of = |piece, emit: &mut dyn FnMut(SourcePiece)| {
             map(piece, &mut |tensor, piece| {
                 graph
                     .layout(tensor)
-                    .locate(piece, &mut |tile, piece| emit(parcel(tensor, tile, piece)));
+                    .locate(piece, &mut |tile, piece| emit(source_piece(tensor, tile, piece)));
             });
         };
-        let (destinations, mut parcels) = (graph.placement(to), Vec::new());
+        let (destinations, mut source_pieces) = (graph.placement(to), Vec::new());
         foresee(destinations.len(), |index| sources_of(destinations[index].2.swapped(), &mut drop));
         for (tile, tensor, piece) in destinations {
             let mut place = Place { buffer: tensor.into(), tile };
             let mut piece = piece.swapped();
             if is_staged {
-                let offset = self.scratch.take(tile, Bytes(piece.count() as u64 * size));
+                let offset = self.scratch[0].take(tile, Bytes(piece.count() as u64 * size));
                 let staged = piece
                     .map(|[slot, position]| [slot, position, slot])
-                    .packed_from(0, (offset.0 / size) as i64);
-                let scratch = Place { buffer: self.scratch.buffer, tile };
+                    .packed_from(KEY, (offset.0 / size) as i64);
+                let scratch = Place { buffer: self.buffers.scratch(0), tile };
                 second.send(
                     place,
                     size,
-                    &[Parcel::new(scratch, staged.map(|[at, _, slot]| [slot, at]))],
+                    &[SourcePiece::new(scratch, staged.map(|[at, _, slot]| [slot, at]))],
                 );
                 (place, piece) = (scratch, staged.map(|[at, position, _]| [at, position]));
             }
-            parcels.clear();
-            sources_of(piece, &mut |parcel| parcels.push(parcel));
-            first.send(place, size, &parcels);
+            source_pieces.clear();
+            sources_of(piece, &mut |source_piece| source_pieces.push(source_piece));
+            first.send(place, size, &source_pieces);
         }
         self.work.before = first.finish(self, "", "");
         self.work.after = second.finish(self, "/unstage", "/unstage");
     }
+
+    /// The two tensors of a pair have one layout, so each tile copies its block as one run.
+    pub(super) fn hand_over(&mut self, pairs: &[[Tensor; 2]]) {
+        let mut traffic = Traffic::new(self, None);
+        for pair in pairs {
+            let [from, to] = pair.each_ref().map(|x| x.view().whole_tensor().expect("it is whole"));
+            let (layout, size) = (self.graph.layout(to), pair[0].dtype().size());
+            self.work.footprints.entry(from).or_default().reads = true;
+            self.work.footprints.entry(to).or_default().written = layout.len();
+            for &(tile, slots) in layout.blocks() {
+                let block = source_piece(from, tile, Piece::run([0, 0], slots as i64));
+                traffic.send(Place { buffer: to.into(), tile }, size, &[block]);
+            }
+        }
+        self.work.before = traffic.finish(self, "", "");
+    }
 }
 
-pub(super) fn parcel(tensor: TensorId, tile: TileId, piece: Piece) -> Parcel {
-    Parcel::new(Place { buffer: tensor.into(), tile }, piece)
+pub(super) fn source_piece(tensor: TensorId, tile: TileId, piece: Piece) -> SourcePiece {
+    SourcePiece::new(Place { buffer: tensor.into(), tile }, piece)
 }

@@ -1,19 +1,20 @@
 //! A compute set, with the moves that put its fields on the right tiles.
 
+use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, EdgeSource, VertexId};
 use ipusim_machine::Bytes;
-use ipusim_region::{TileId, foresee};
+use ipusim_region::{KEY, TensorId, TileId, VALUE, foresee};
 use ipusim_vertex::{Form, Role};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::copy::parcel;
+use super::copy::source_piece;
 use super::hazards::{Alias, Interference};
-use super::traffic::{Parcel, Traffic};
-use super::{Lowering, workers};
+use super::traffic::{SourcePiece, Traffic};
+use super::{Lowering, placement, workers};
 use crate::access::locate_edge;
 use crate::work::{Load, Phase};
-use crate::{BufferId, Operand, Place, StepKind};
+use crate::{EdgePlace, Place, StepKind, TaskBuffers};
 
 /// A pointer, or a pointer with a short count.
 const STATE_ITEM: Bytes = Bytes(4);
@@ -25,6 +26,8 @@ struct Request {
     tile: TileId,
     role: Role,
     align: u64,
+    /// The scratch buffer that it goes to if it is moved.
+    scratch: usize,
     /// Equal for requests of the same elements.
     group: u32,
 }
@@ -32,33 +35,45 @@ struct Request {
 impl Lowering<'_> {
     pub(super) fn execute(&mut self, set: &ComputeSet) {
         self.note_footprints(set);
-        let interference = self.check_vertices(set);
+        let mut interference = self.check_vertices(set);
         if self.diagnostics.has_errors() {
             return;
         }
+        interference.crowded = placement::crowded(self.graph, set);
         let (mut gather, mut scatter) = (Traffic::new(self, None), Traffic::new(self, None));
         let (mut operands, requests) = self.place_local_edges(set, &interference);
-        let mut parcels = Vec::new();
+        let mut source_pieces = Vec::new();
         let groups = Vec::from_iter(requests.chunk_by(|a, b| a.group == b.group));
         foresee(groups.len(), |index| {
             locate_edge(self.graph, set, &set.edges()[groups[index][0].edge], &mut |_, _, _| {})
         });
         for requests in groups {
-            parcels.clear();
+            source_pieces.clear();
             locate_edge(
                 self.graph,
                 set,
                 &set.edges()[requests[0].edge],
-                &mut |tensor, tile, piece| parcels.push(parcel(tensor, tile, piece)),
+                &mut |tensor, tile, piece| source_pieces.push(source_piece(tensor, tile, piece)),
             );
             let traffic = [&mut gather, &mut scatter];
-            self.serve(set, (requests, &parcels), &interference, &mut operands, traffic);
+            self.serve(set, (requests, &source_pieces), &interference, &mut operands, traffic);
         }
+        self.check_shared(set, &interference, &operands);
         self.work.before = gather.finish(self, "", "/copy_in");
         self.run_vertices(set, &interference, &operands);
+        self.take_workspaces(set);
+        self.work.rules = placement::rules(set, &operands, self.buffers);
         self.work.after = scatter.finish(self, "/out", "/copy_out");
         self.note_vertices(set, &interference, &operands);
-        if self.options.for_replay {
+        if self.options.for_replay() {
+            let users =
+                vertices(set).filter(|&vertex| set.codelet_of(vertex).signature().is_checked);
+            let outputs = users
+                .flat_map(|vertex| set.connections(vertex))
+                .filter(|(field, _)| field.role == Role::Output);
+            let buffers = outputs.map(|(_, edge)| operands[edge].buffer);
+            self.work.outputs_in_place =
+                buffers.filter(|&x| self.buffers.is_tensor(x)).map(|x| TensorId(x.0)).collect();
             self.work.operands = operands;
         }
     }
@@ -95,21 +110,24 @@ impl Lowering<'_> {
         &mut self,
         set: &ComputeSet,
         interference: &Interference,
-    ) -> (Vec<Operand>, Vec<Request>) {
+    ) -> (Vec<EdgePlace>, Vec<Request>) {
         let nowhere =
-            Operand { buffer: self.scratch.buffer, offset: Bytes::ZERO, overwritten: false };
+            EdgePlace { buffer: self.buffers.scratch(0), offset: Bytes::ZERO, overwritten: false };
         let mut operands = vec![nowhere; set.edges().len()];
         let (mut requests, mut group_of) = (Vec::new(), FxHashMap::default());
         let mut constants = FxHashMap::default();
+        let scratch = Vec::from_iter(set.codelets().iter().map(placement::scratch_of_fields));
         for vertex in vertices(set) {
-            let tile = set.vertices()[vertex.0 as usize].tile;
-            for (field, index) in set.connections(vertex) {
+            let row = set.vertices()[vertex.0 as usize];
+            let tile = row.tile;
+            for (id, field, index) in placement::edges_by_field(set, vertex) {
                 let (edge, extent) = (set.edges()[index], set.edges()[index].extent());
                 let request = Request {
                     edge: index,
                     tile,
                     role: field.role,
                     align: field.align.into(),
+                    scratch: scratch[row.codelet as usize][id],
                     group: 0,
                 };
                 let size = extent.dtype.size();
@@ -119,13 +137,13 @@ impl Lowering<'_> {
                     EdgeSource::Constant(id) => {
                         operands[index] = *constants.entry((tile, id)).or_insert_with(|| {
                             let offset = self.constants.take(tile, Bytes(extent.len * size));
-                            let operand = Operand {
-                                buffer: self.constants.buffer,
+                            let operand = EdgePlace {
+                                buffer: self.buffers.constants(),
                                 offset,
                                 overwritten: false,
                             };
                             self.work.constants.extend(
-                                self.options.for_replay.then_some((tile, operand, id, extent)),
+                                self.options.for_replay().then_some((tile, operand, id, extent)),
                             );
                             operand
                         });
@@ -156,54 +174,52 @@ impl Lowering<'_> {
     fn serve(
         &mut self,
         set: &ComputeSet,
-        (requests, parcels): (&[Request], &[Parcel]),
+        (requests, source_pieces): (&[Request], &[SourcePiece]),
         interference: &Interference,
-        operands: &mut [Operand],
+        operands: &mut [EdgePlace],
         [gather, scatter]: [&mut Traffic; 2],
     ) {
         let edge = set.edges()[requests[0].edge];
         let (size, bytes) =
             (edge.extent().dtype.size(), Bytes(edge.extent().len * edge.extent().dtype.size()));
-        let home = contiguous_home(parcels, size);
+        let home = contiguous_home(source_pieces, size);
 
         let mut readers = FxHashMap::default();
         let mut receivers = SmallVec::<[_; 16]>::new();
         for &request in requests {
-            let place = Place { buffer: self.scratch.buffer, tile: request.tile };
+            let place = Place { buffer: self.buffers.scratch(request.scratch), tile: request.tile };
             let mut stage = || {
-                let offset = self.scratch.take(request.tile, bytes);
+                let offset = self.scratch[request.scratch].take(request.tile, bytes);
                 receivers.extend(request.role.reads().then_some((place, offset)));
-                Operand { buffer: place.buffer, offset, overwritten: false }
+                EdgePlace { buffer: place.buffer, offset, overwritten: false }
             };
             operands[request.edge] = match in_place(home, request, interference) {
                 Some(operand) => operand,
                 None if request.role == Role::Input && requests.len() == 1 => stage(),
-                None if request.role == Role::Input => {
-                    *readers.entry(request.tile).or_insert_with(stage)
-                }
+                None if request.role == Role::Input => *readers.entry(place).or_insert_with(stage),
                 None => {
                     let operand = stage();
-                    for Parcel { from: home, piece } in parcels {
-                        let back = piece.swapped().shifted(1, (operand.offset.0 / size) as i64);
-                        scatter.send(*home, size, &[Parcel::new(place, back)]);
+                    for SourcePiece { from: home, piece } in source_pieces {
+                        let back = piece.swapped().shifted(VALUE, (operand.offset.0 / size) as i64);
+                        scatter.send(*home, size, &[SourcePiece::new(place, back)]);
                     }
                     operand
                 }
             };
         }
-        gather.multicast(&receivers, size, parcels);
+        gather.multicast(&receivers, size, source_pieces);
     }
 
     fn run_vertices(
         &mut self,
         set: &ComputeSet,
         interference: &Interference,
-        operands: &[Operand],
+        operands: &[EdgePlace],
     ) {
         let row = |vertex: &VertexId| &set.vertices()[vertex.0 as usize];
         let mut order: Vec<VertexId> = vertices(set).collect();
         order.sort_by_key(|vertex| row(vertex).tile);
-        let turns = turn_takers(interference, operands, self.scratch.buffer);
+        let turns = turn_takers(interference, operands, self.buffers);
 
         let (mut counts, mut code) =
             (vec![0; set.codelets().len()], vec![Vec::new(); set.codelets().len()]);
@@ -224,7 +240,7 @@ impl Lowering<'_> {
             times.push((tile, busy.take_time(self.graph.machine().workers())));
             self.resident.entry(tile).or_default().vertex_state += state;
             self.work.tiles.extend(
-                self.options.for_replay.then_some((tile, done..done + on_tile.len() as u32)),
+                self.options.for_replay().then_some((tile, done..done + on_tile.len() as u32)),
             );
             done += on_tile.len() as u32;
         }
@@ -235,12 +251,20 @@ impl Lowering<'_> {
             .map(|codelet| codelet.signature().name.clone())
             .zip(counts)
             .collect();
+        let only_moves = set.codelets().iter().all(|codelet| codelet.codelet().only_moves());
+        let phase = Phase {
+            codelets,
+            runs_vertices: true,
+            only_moves,
+            ..Phase::new(StepKind::Compute, "", Load::Some(times.into()))
+        };
         self.work
             .phases
-            .push(Phase { codelets, ..Phase::new(StepKind::Compute, "", Load::Some(times)) });
-        self.work.code = set.codelets().iter().cloned().zip(code).collect();
-        self.work.counted = (!set.costings().counted.is_empty()).then_some(turns);
-        if self.options.for_replay {
+            .push(Phase { basis: set.costings().basis.unwrap_or(phase.basis), ..phase });
+        self.work.code =
+            set.codelets().iter().cloned().zip(code.into_iter().map(Into::into)).collect();
+        self.work.counted = set.costings().are_open().then_some(turns);
+        if self.options.for_replay() {
             self.work.vertices = order;
         }
     }
@@ -250,16 +274,17 @@ pub(super) fn vertices(set: &ComputeSet) -> impl Iterator<Item = VertexId> + use
     (0..set.vertices().len() as u32).map(VertexId)
 }
 
-/// Where the parcels of (place in an edge, slot) start, if they are one run of one block.
-pub(super) fn contiguous_home(parcels: &[Parcel], size: u64) -> Option<(Place, Bytes)> {
-    let first_slot = |parcel: &Parcel| parcel.piece.base[1] - parcel.piece.base[0];
-    let first = parcels.first()?;
-    let in_step = |parcel: &Parcel| {
-        parcel.from == first.from
-            && first_slot(parcel) == first_slot(first)
-            && parcel.piece.dims.iter().all(|dim| dim.step[0] == dim.step[1])
+/// Where the pieces of (place in an edge, slot) start, if they are one run of one block.
+pub(super) fn contiguous_home(source_pieces: &[SourcePiece], size: u64) -> Option<(Place, Bytes)> {
+    let first_slot =
+        |source_piece: &SourcePiece| source_piece.piece.base[VALUE] - source_piece.piece.base[KEY];
+    let first = source_pieces.first()?;
+    let in_step = |source_piece: &SourcePiece| {
+        source_piece.from == first.from
+            && first_slot(source_piece) == first_slot(first)
+            && source_piece.piece.dims.iter().all(|dim| dim.step[KEY] == dim.step[VALUE])
     };
-    parcels.iter().all(in_step).then(|| (first.from, Bytes(first_slot(first) as u64 * size)))
+    source_pieces.iter().all(in_step).then(|| (first.from, Bytes(first_slot(first) as u64 * size)))
 }
 
 /// The operand, if a contiguous edge that starts at `home` can be used where it is.
@@ -267,22 +292,25 @@ fn in_place(
     home: Option<(Place, Bytes)>,
     request: Request,
     interference: &Interference,
-) -> Option<Operand> {
+) -> Option<EdgePlace> {
     let (place, offset) = home?;
     let alias = interference.aliases.get(&request.edge);
     let is_usable = place.tile == request.tile
         && offset.0.is_multiple_of(request.align)
-        && alias != Some(&Alias::Partial);
-    is_usable.then_some(Operand { buffer: place.buffer, offset, overwritten: alias.is_some() })
+        && alias != Some(&Alias::Partial)
+        && !interference.crowded.contains(&request.edge);
+    is_usable.then_some(EdgePlace { buffer: place.buffer, offset, overwritten: alias.is_some() })
 }
 
 /// For each vertex that must take turns with others, because they write one store unit in place:
 /// the first vertex of its group.
 pub(super) fn turn_takers(
     interference: &Interference,
-    operands: &[Operand],
-    scratch: BufferId,
+    operands: &[EdgePlace],
+    own: TaskBuffers,
 ) -> FxHashMap<VertexId, VertexId> {
+    // Union-find with path halving. The lesser vertex is always the root, so the result does not
+    // depend on the order of the pairs.
     fn first(parents: &mut FxHashMap<VertexId, VertexId>, mut vertex: VertexId) -> VertexId {
         loop {
             let parent = *parents.entry(vertex).or_insert(vertex);
@@ -296,7 +324,7 @@ pub(super) fn turn_takers(
     }
     let mut parents = FxHashMap::default();
     for pair in &interference.shared_units {
-        if pair.iter().all(|&(_, edge)| operands[edge].buffer != scratch) {
+        if pair.iter().all(|&(_, edge)| own.scratch_number(operands[edge].buffer).is_none()) {
             let [one, other] = pair.map(|(vertex, _)| first(&mut parents, vertex));
             parents.insert(one.max(other), one.min(other));
         }

@@ -1,13 +1,26 @@
 //! Hazards within one step, found on regions.
+//!
+//! Replay's threads take no locks, and this is why they need none. Every access is a pattern of
+//! serials, which name the bytes of a tensor once each. If no written pattern meets another, nor
+//! one that a different vertex reads, then no order of the vertices can change a value. A vertex
+//! that reads what it writes itself is allowed, but is noted, so that it is given a copy.
+//!
+//! A lenient schedule also lets users' vertices share elements of their own tile, as Poplar's do when
+//! each works on a part of one buffer. One thread runs them all in turn, so that is safe if they
+//! write in place.
+//!
+//! Writers that keep apart may still share a store unit. That is the same question asked again of
+//! the units that they touch, and only of those patterns that start or end inside one.
 
 use ipusim_diagnostic::{Diagnostic, diagnostic};
+use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, Tensor, VertexId};
-use ipusim_region::{Pattern, first_overlap};
-use rustc_hash::FxHashMap;
+use ipusim_region::{KEY, Pattern, first_overlap};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Lowering;
 use crate::access::{describe_element, describe_vertex, of_vertices};
-use crate::{Access, Use};
+use crate::{Access, EdgePlace, Use};
 
 /// How an input overlaps what its own vertex writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +36,10 @@ pub(super) enum Alias {
 pub(super) struct Interference {
     /// By input edge.
     pub aliases: FxHashMap<usize, Alias>,
+    /// The edges that are in one block with a field from which they must be apart.
+    pub crowded: FxHashSet<usize>,
+    /// The written edges whose elements another vertex of the tile uses too.
+    pub shared: Vec<(VertexId, usize)>,
     /// Pairs of (vertex, output edge) that write parts of one atomic store unit.
     pub shared_units: Vec<[(VertexId, usize); 2]>,
 }
@@ -45,12 +62,34 @@ impl Lowering<'_> {
         let mut interference = Interference::default();
         for accesses in accesses.chunk_by(|a, b| a.tensor == b.tensor) {
             let writes = &accesses[..accesses.partition_point(|access| access.how == Use::Write)];
+            let known = interference.shared.len();
             match self.conflict(set, accesses, writes.len(), &mut interference) {
                 Some(error) => self.diagnostics.push(error),
+                // Counting its writes no longer tells whether all of it is replaced.
+                None if interference.shared.len() > known => {
+                    self.work.footprints.entry(accesses[0].tensor).or_default().reads = true;
+                }
                 None => self.check_store_units(set, writes, &mut interference),
             }
         }
         interference
+    }
+
+    /// Refuses a shared edge that is moved, since its copy would undo the others' writes.
+    pub(super) fn check_shared(
+        &mut self,
+        set: &ComputeSet,
+        interference: &Interference,
+        operands: &[EdgePlace],
+    ) {
+        let is_moved = |by: &&(VertexId, usize)| !self.buffers.is_tensor(operands[by.1].buffer);
+        if let Some(&by) = interference.shared.iter().find(is_moved) {
+            let (step, writer) = (&self.site.label, describe_vertex(set, by));
+            let error = diagnostic!(WriteConflict, "in `{step}`, {writer} writes elements that another vertex uses, and cannot do so in place")
+                .with_help("give each element one writer, or make the field contiguous and aligned");
+            self.diagnostics
+                .push(error.at(set.origin(by.0).or(self.site.origin.as_ref()).cloned()));
+        }
     }
 
     /// `accesses` are of one tensor, and the first `writes` of them write.
@@ -72,6 +111,15 @@ impl Lowering<'_> {
                 let alias = if is_exact { Alias::Exact } else { Alias::Partial };
                 let known = interference.aliases.entry(input).or_insert(alias);
                 *known = alias.max(*known);
+            }
+            let is_at_home = |vertex: VertexId| {
+                set.vertices()[vertex.0 as usize].tile == accesses[one].tile
+                    && set.codelet_of(vertex).signature().is_checked
+            };
+            if self.options.is_lenient && user != writer && is_at_home(writer) && is_at_home(user) {
+                interference.shared.push((writer, output));
+                interference.shared.extend((other < writes).then_some((user, input)));
+                return false;
             }
             !is_own_read
         })?;
@@ -100,7 +148,7 @@ impl Lowering<'_> {
                 set,
                 &set.edges()[edge],
                 &mut |tensor, tile, piece| {
-                    pieces.push((tensor, tile, piece.sorted_by(0)));
+                    pieces.push((tensor, tile, piece.sorted_by(KEY)));
                 },
             );
             pieces.sort_unstable();
@@ -125,13 +173,16 @@ impl Lowering<'_> {
         let (mut units, mut writers) = (Vec::new(), Vec::new());
         for write in writes {
             let before = self.graph.layout(tensor).slots_before(write.tile) as i64;
-            let slots = write.serials.clone().shifted(0, -before);
+            let slots = write.serials.clone().shifted(KEY, -before);
             let starts = slots.run_starts();
-            let edges =
-                starts.dims.iter().map(|dim| dim.step[0]).chain([starts.base[0], slots.run_len()]);
+            let edges = starts
+                .dims
+                .iter()
+                .map(|dim| dim.step[KEY])
+                .chain([starts.base[KEY], slots.run_len()]);
             if edges.into_iter().any(|edge| edge % unit != 0) {
                 slots.blocks(unit, &mut |touched| {
-                    units.push(touched.shifted(0, before));
+                    units.push(touched.shifted(KEY, before));
                     writers.push((write, before));
                 });
             }

@@ -3,22 +3,26 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, VertexId};
 use ipusim_machine::{Bytes, Cycles};
 use ipusim_region::{TensorId, TileId};
 use ipusim_vertex::{Kind, Role};
 use rustc_hash::FxHashMap;
 
-use super::copy::parcel;
+use super::copy::source_piece;
 use super::execute::{contiguous_home, turn_takers, vertices};
 use super::hazards::{Alias, Interference};
-use super::{Lowering, workers};
+use super::{Lowering, counted, workers};
 use crate::access::locate_edge;
-use crate::{BufferId, Cost, Explanation, Move, Operand, StepKind, VertexGroup, WorkerLoad};
+use crate::{
+    BufferId, Cost, EdgePlace, Explanation, Measure, Move, StepKind, VertexGroup, WorkerLoad,
+};
 
 const REMOTE: &str = "it is on other tiles";
 const SCATTERED: &str = "it is on the tile, but not contiguous";
 const MISALIGNED: &str = "it is contiguous, but not aligned as the field asks";
+const CROWDED: &str = "it must be in another memory element than a field of the same tensor";
 const OVERLAPS: &str = "it partly overlaps its own vertex's output";
 
 /// Where an edge's elements are.
@@ -34,6 +38,13 @@ impl Lowering<'_> {
         self.notes.get_mut(self.work.phases.len() + ahead).filter(|note| note.tile == Some(tile.0))
     }
 
+    /// When explaining, gives the next phase, which is the same for every tile, its costs.
+    pub(super) fn note_for_all(&mut self, costs: impl FnOnce() -> Vec<Cost>) {
+        if let Some(note) = self.notes.get_mut(self.work.phases.len()) {
+            note.costs = costs();
+        }
+    }
+
     /// The name of a tensor; none for the step's own buffers.
     pub(super) fn tensor_name(&self, buffer: BufferId) -> Option<&str> {
         (buffer.index() < self.graph.tensors().len())
@@ -45,16 +56,33 @@ impl Lowering<'_> {
         &mut self,
         set: &ComputeSet,
         interference: &Interference,
-        operands: &[Operand],
+        operands: &[EdgePlace],
     ) {
-        let runs_vertices =
-            self.work.phases.iter().position(|x| (x.kind, x.suffix) == (StepKind::Compute, ""));
+        let runs_vertices = self.work.phases.iter().position(|phase| phase.runs_vertices);
         let Some(phase) = runs_vertices.filter(|_| !self.notes.is_empty()) else { return };
         if let Some(tile) = self.notes[phase].tile {
-            let turns = turn_takers(interference, operands, self.scratch.buffer);
-            let loads = loads(set, TileId(tile), &turns, self.graph.machine().workers());
-            self.notes[phase].costs = costs(&loads, self.graph.machine().workers());
-            self.notes[phase].workers = loads;
+            let turns = turn_takers(interference, operands, self.buffers);
+            let (count, measures) = (self.graph.machine().workers(), self.measures);
+            let measure = |vertex: VertexId| measures?.get(&vertex);
+            let shares = shares(set, TileId(tile), &turns, count);
+            let slowest = shares
+                .iter()
+                .filter(|share| share.worker.is_some())
+                .max_by_key(|share| share.cycles);
+            let critical = shares
+                .iter()
+                .filter(|share| share.worker.is_none())
+                .chain(slowest)
+                .flat_map(|share| &share.vertices);
+            let critical = critical.filter_map(|&vertex| {
+                Some((set.codelet_of(vertex).signature().kind, measure(vertex)?))
+            });
+            let note = &mut self.notes[phase];
+            counted::describe(critical, count, note);
+            note.workers.extend(shares.iter().map(|&Share { worker, cycles, ref vertices }| {
+                WorkerLoad { worker, cycles, vertices: grouped(set, vertices, &turns, measure) }
+            }));
+            note.costs = costs(&note.workers, count);
         }
         for (role, found) in self.moves(set, interference, operands) {
             // Each goes with the exchange if it needs one, and else with the copies if there are any.
@@ -71,35 +99,38 @@ impl Lowering<'_> {
         &self,
         set: &ComputeSet,
         interference: &Interference,
-        operands: &[Operand],
+        operands: &[EdgePlace],
     ) -> Vec<(Role, Move)> {
         let (mut known, mut moves) = (FxHashMap::default(), BTreeMap::new());
         for vertex in vertices(set) {
             let row = set.vertices()[vertex.0 as usize];
             for (field, index) in set.connections(vertex) {
                 let (edge, extent) = (set.edges()[index], set.edges()[index].extent());
-                if extent.len == 0 || operands[index].buffer != self.scratch.buffer {
+                if extent.len == 0 || self.buffers.scratch_number(operands[index].buffer).is_none()
+                {
                     continue;
                 }
                 let place = known.entry(edge).or_insert_with(|| {
-                    let mut parcels = Vec::new();
+                    let mut source_pieces = Vec::new();
                     locate_edge(self.graph, set, &edge, &mut |tensor, tile, piece| {
-                        parcels.push(parcel(tensor, tile, piece))
+                        source_pieces.push(source_piece(tensor, tile, piece))
                     });
-                    let first = parcels[0].from;
+                    let first = source_pieces[0].from;
                     Whereabouts {
                         buffer: first.buffer,
-                        only_tile: parcels
+                        only_tile: source_pieces
                             .iter()
                             .all(|x| x.from.tile == first.tile)
                             .then_some(first.tile),
-                        is_contiguous: contiguous_home(&parcels, extent.dtype.size()).is_some(),
+                        is_contiguous: contiguous_home(&source_pieces, extent.dtype.size())
+                            .is_some(),
                     }
                 });
                 let reason = match interference.aliases.get(&index) {
                     _ if place.only_tile != Some(row.tile) => REMOTE,
                     _ if !place.is_contiguous => SCATTERED,
                     Some(Alias::Partial) => OVERLAPS,
+                    _ if interference.crowded.contains(&index) => CROWDED,
                     _ => MISALIGNED,
                 };
                 let (_, found) = moves
@@ -132,13 +163,20 @@ impl Lowering<'_> {
     }
 }
 
+/// The vertices of one worker, or of all together.
+struct Share {
+    worker: Option<u32>,
+    cycles: Cycles,
+    vertices: Vec<VertexId>,
+}
+
 /// What all the workers of a tile run together, and then what each runs alone.
-fn loads(
+fn shares(
     set: &ComputeSet,
     tile: TileId,
     turns: &FxHashMap<VertexId, VertexId>,
     count: u32,
-) -> Vec<WorkerLoad> {
+) -> Vec<Share> {
     let row = |vertex: &VertexId| set.vertices()[vertex.0 as usize];
     let cycles =
         |vertices: &[VertexId]| vertices.iter().map(|x| Cycles(row(x).cycles)).sum::<Cycles>();
@@ -161,20 +199,17 @@ fn loads(
     let each = (0..)
         .zip(&alone)
         .map(|(worker, own)| (Some(worker), workers::finish(worker, cycles(own).0, count), own));
-    let loads = all.into_iter().chain(each);
-    loads
-        .map(|(worker, cycles, own)| WorkerLoad {
-            worker,
-            cycles,
-            vertices: grouped(set, own, turns),
-        })
+    all.into_iter()
+        .chain(each)
+        .map(|(worker, cycles, own)| Share { worker, cycles, vertices: own.clone() })
         .collect()
 }
 
-fn grouped(
+fn grouped<'a>(
     set: &ComputeSet,
     vertices: &[VertexId],
     turns: &FxHashMap<VertexId, VertexId>,
+    measure: impl Fn(VertexId) -> Option<&'a Measure>,
 ) -> Vec<VertexGroup> {
     let (mut counts, mut extents) = (BTreeMap::<VertexGroup, u64>::new(), Vec::new());
     for &vertex in vertices {
@@ -187,12 +222,16 @@ fn grouped(
                 None => fields.push((field.name.to_string(), len)),
             }
         }
-        let given = !set.costings().is_counted(vertex)
-            && codelet.codelet().cycles(&set.shape(vertex, &mut extents)) != Some(cycles);
+        let (costings, measure) = (set.costings(), measure(vertex));
+        let mut own = || codelet.codelet().cycles(&set.shape(vertex, &mut extents));
+        let given = !costings.takes_charges(vertex) && own() != Some(cycles);
+        let beside = measure.filter(|_| !costings.is_counted(vertex));
+        let counted =
+            beside.and_then(|measure| Some(measure.mean(measure.counted.as_ref()?.cycles)));
         let (codelet, takes_turns) =
             (codelet.signature().name.clone(), turns.contains_key(&vertex));
         *counts
-            .entry(VertexGroup { codelet, cycles, given, takes_turns, fields, count: 0 })
+            .entry(VertexGroup { codelet, cycles, counted, given, takes_turns, fields, count: 0 })
             .or_default() += 1;
     }
     let mut groups =

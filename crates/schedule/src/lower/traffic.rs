@@ -2,36 +2,36 @@
 //!
 //! The exchange moves whole aligned words, to and from any addresses. Anything else lands in a
 //! buffer with the words around it, and a copy vertex puts it in place. A tile's own data is
-//! copied too, unless there is an exchange anyway and sending it to itself is quicker.
+//! copied too, as profiles of Poplar show.
 
-mod exchange;
 mod route;
 mod watch;
 
 use std::hash::BuildHasher;
 
+use ipusim_graph::internal::*;
 use ipusim_machine::{Bytes, Cycles, Machine};
-use ipusim_region::{Piece, TileId};
+use ipusim_region::{KEY, Piece, TileId, VALUE};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Lowering, by_tile};
+use super::Lowering;
+use crate::exchange::{DeliveryId, Exchange, Price};
 use crate::movement::MovementBuilder;
 use crate::work::{Load, Phase};
-use crate::{CopyCodelet, Movement, Place, StepKind};
-use exchange::{Exchange, Inbound};
-use route::{Copies, Route};
+use crate::{CopyCodelet, Movement, Place, StepKind, by_tile};
+use route::{Copies, Inbound, Route};
 use watch::Watch;
 
 /// A strided piece of data at its source.
-pub(super) struct Parcel {
+pub(super) struct SourcePiece {
     pub from: Place,
     /// Maps (offset in the destination, offset in the source), in elements, in normal form.
     pub piece: Piece,
 }
 
-impl Parcel {
+impl SourcePiece {
     pub fn new(from: Place, piece: Piece) -> Self {
-        Self { from, piece: piece.sorted_by(0) }
+        Self { from, piece: piece.sorted_by(KEY) }
     }
 }
 
@@ -41,15 +41,13 @@ struct OnTile {
     copies: Copies,
     /// The room for words that a copy then puts in place.
     landing: Bytes,
-    /// Its own data that the exchange could carry instead, and that data's size.
-    optional: (Copies, Bytes),
 }
 
 /// Moves that happen at once.
 pub(super) struct Traffic<'a> {
     machine: &'a Machine,
     copy: CopyCodelet,
-    /// Whether every parcel comes from another replica.
+    /// Whether every piece comes from another replica.
     is_foreign: bool,
     exchange: Exchange<'a>,
     tiles: FxHashMap<TileId, OnTile>,
@@ -67,55 +65,68 @@ impl<'a> Traffic<'a> {
             machine,
             copy: lowering.options.copy,
             is_foreign: sources.is_some(),
-            exchange: Exchange::new(lowering.graph, sources),
+            exchange: Exchange::new(machine, lowering.graph.ipus(), sources),
             tiles: FxHashMap::default(),
-            movement: lowering.options.for_replay.then(MovementBuilder::default),
+            movement: lowering.options.for_replay().then(MovementBuilder::default),
             watch: Watch::new(lowering),
             routes: Vec::new(),
         }
     }
 
-    /// Moves parcels of elements of `size` bytes to one block.
-    pub fn send(&mut self, to: Place, size: u64, parcels: &[Parcel]) {
-        for parcel in parcels {
-            let route = Route::of(parcel, size, self.machine, self.copy);
-            if parcel.from.tile == to.tile && !self.is_foreign {
+    /// Moves pieces of elements of `size` bytes to one block.
+    pub fn send(&mut self, to: Place, size: u64, source_pieces: &[SourcePiece]) {
+        for source_piece in source_pieces {
+            let route = Route::of(source_piece, size, self.machine, self.copy);
+            if source_piece.from.tile == to.tile && !self.is_foreign {
                 self.keep_local(to.tile, &route);
             } else {
                 // Equal sources are one multicast, as when a broadcast view is copied.
-                let key = FxBuildHasher.hash_one((parcel.from, route.wire, parcel.piece.track(1)));
+                let key = FxBuildHasher.hash_one((
+                    source_piece.from,
+                    route.wire,
+                    source_piece.piece.track(VALUE),
+                ));
                 let delivery = self.exchange.new_delivery(key);
-                self.exchange.send(parcel.from, &route, key, delivery);
-                self.exchange.cross_links(parcel.from.tile, &[to.tile], route.wire);
+                self.exchange
+                    .send(source_piece.from.tile, route.message(source_piece.from, delivery, key));
+                let ends = [source_piece.from.tile, to.tile];
+                self.exchange.cross_links_once(ends, key, (route.wire, route.runs));
                 self.receive(to.tile, delivery, Inbound::of(&route));
             }
         }
-        self.show(to, size, parcels);
-        self.record(parcels, size, (to, Bytes::ZERO), &[]);
+        self.show(to, size, source_pieces);
+        self.record(source_pieces, size, (to, Bytes::ZERO), &[]);
     }
 
-    /// Gathers parcels into one run, and delivers it to each of `receivers`, at a cost in time
+    /// Gathers pieces into one run, and delivers it to each of `receivers`, at a cost in time
     /// that is the sum of their numbers and not the product.
-    pub fn multicast(&mut self, receivers: &[(Place, Bytes)], size: u64, parcels: &[Parcel]) {
+    pub fn multicast(
+        &mut self,
+        receivers: &[(Place, Bytes)],
+        size: u64,
+        source_pieces: &[SourcePiece],
+    ) {
         let Some(&first) = receivers.first() else { return };
-        receivers.iter().for_each(|&(to, _)| self.show(to, size, parcels));
-        self.record(parcels, size, first, receivers);
+        receivers.iter().for_each(|&(to, _)| self.show(to, size, source_pieces));
+        self.record(source_pieces, size, first, receivers);
         let mut routes = std::mem::take(&mut self.routes);
         routes.clear();
-        let route =
-            |parcel: &Parcel| (parcel.from, Route::of(parcel, size, self.machine, self.copy));
-        routes.extend(parcels.iter().map(route));
+        let route = |source_piece: &SourcePiece| {
+            (source_piece.from, Route::of(source_piece, size, self.machine, self.copy))
+        };
+        routes.extend(source_pieces.iter().map(route));
         routes.sort_by_key(|(from, _)| from.tile);
         let tiles = receivers.iter().map(|(place, _)| place.tile);
-        let one_per_ipu = self.exchange.one_per_ipu(tiles.clone());
+        let audience = self.exchange.audience(tiles.clone());
 
         let key = FxBuildHasher.hash_one(first);
         let delivery = self.exchange.new_delivery(key);
         let mut all = Inbound::default();
         for (index, (from, route)) in routes.iter().enumerate() {
             if tiles.clone().any(|tile| tile != from.tile) {
-                self.exchange.send(*from, route, FxBuildHasher.hash_one((key, index)), delivery);
-                self.exchange.cross_links(from.tile, &one_per_ipu, route.wire);
+                let key = FxBuildHasher.hash_one((key, index));
+                self.exchange.send(from.tile, route.message(*from, delivery, key));
+                self.exchange.cross_links(from.tile, &audience, (route.wire, route.runs));
             }
             all.add(Inbound::of(route));
         }
@@ -133,40 +144,30 @@ impl<'a> Traffic<'a> {
 
     /// Adds the phases, whose names get these suffixes, and gives the transfers.
     pub fn finish(
-        mut self,
+        self,
         lowering: &mut Lowering,
         exchange_suffix: &'static str,
         copy_suffix: &'static str,
     ) -> Movement {
         let workers = self.machine.workers();
         let (mut times, mut watched, mut vertices) = (Vec::new(), Vec::new(), 0);
-        for (tile, OnTile { mut copies, landing, optional: (optional, bytes) }) in
-            by_tile(self.tiles)
-        {
-            let time = |copies: Copies| copies.time(self.copy, workers);
-            let as_copies = time(copies + optional) - time(copies);
-            if self.exchange.is_needed() && self.machine.exchange_time(bytes) < as_copies {
-                self.exchange.loop_back(tile, bytes, optional.pieces);
-                self.watch.looped_back.extend(self.watch.covers(tile).then_some(tile));
-            } else {
-                copies = copies + optional;
-            }
+        for (tile, OnTile { copies, landing }) in by_tile(self.tiles) {
             if landing > Bytes::ZERO {
-                lowering.scratch.take(tile, landing);
+                lowering.scratch[0].take(tile, landing);
             }
             if copies.pieces > 0 {
                 let resident = lowering.resident.entry(tile).or_default();
                 resident.vertex_state += copies.state_bytes();
                 resident.needs_copy_code = true;
                 vertices += u64::from(copies.vertices(self.copy, workers));
-                times.push((tile, time(copies)));
+                times.push((tile, copies.time(self.copy, workers)));
                 watched.extend(self.watch.covers(tile).then_some((tile, copies)));
             }
         }
-        if self.exchange.is_needed() {
+        if let Some(price) = self.exchange.price() {
             self.watch.note_arrivals(lowering);
+            push_exchange(lowering, exchange_suffix, price);
         }
-        self.exchange.finish(lowering, exchange_suffix);
         for (tile, copies) in watched {
             self.watch.note_copies(lowering, tile, copies);
         }
@@ -176,49 +177,59 @@ impl<'a> Traffic<'a> {
         self.movement.map(MovementBuilder::finish).unwrap_or_default()
     }
 
-    fn show(&mut self, to: Place, size: u64, parcels: &[Parcel]) {
+    fn show(&mut self, to: Place, size: u64, source_pieces: &[SourcePiece]) {
         if self.watch.covers(to.tile) {
-            for parcel in parcels {
-                let route = Route::of(parcel, size, self.machine, self.copy);
-                self.watch.see(to, parcel, (size, &route), self.is_foreign);
+            for source_piece in source_pieces {
+                let route = Route::of(source_piece, size, self.machine, self.copy);
+                self.watch.see(to, source_piece, (size, &route), self.is_foreign);
             }
         }
     }
 
     fn keep_local(&mut self, tile: TileId, route: &Route) {
         let on_tile = self.tiles.entry(tile).or_default();
-        match route.landed {
-            None => {
-                on_tile.optional =
-                    (on_tile.optional.0 + route.as_copy, on_tile.optional.1 + route.wire)
-            }
-            Some(_) => on_tile.copies = on_tile.copies + route.as_copy,
-        }
+        on_tile.copies = on_tile.copies + route.as_copy;
     }
 
-    fn receive(&mut self, tile: TileId, delivery: usize, inbound: Inbound) {
+    fn receive(&mut self, tile: TileId, delivery: DeliveryId, inbound: Inbound) {
         if inbound.landed.pieces > 0 {
             let on_tile = self.tiles.entry(tile).or_default();
             on_tile.copies = on_tile.copies + inbound.landed;
             on_tile.landing += inbound.landing;
         }
-        self.exchange.receive(tile, delivery, inbound);
+        self.exchange.receive(tile, delivery, inbound.words);
     }
 
     fn record(
         &mut self,
-        parcels: &[Parcel],
+        source_pieces: &[SourcePiece],
         size: u64,
         (to, offset): (Place, Bytes),
         runs: &[(Place, Bytes)],
     ) {
         let Some(movement) = &mut self.movement else { return };
-        for Parcel { from, piece } in parcels {
+        for SourcePiece { from, piece } in source_pieces {
             movement.push_transfer((to, (offset.0 / size) as i64), *from, piece);
         }
-        let elements: i64 = parcels.iter().map(|parcel| parcel.piece.count()).sum();
+        let elements: i64 =
+            source_pieces.iter().map(|source_piece| source_piece.piece.count()).sum();
         movement.end_delivery(to.tile, size, Bytes(elements as u64 * size), runs);
     }
+}
+
+fn push_exchange(lowering: &mut Lowering, suffix: &'static str, price: Price) {
+    let machine = lowering.graph.machine();
+    lowering.sync(suffix, price.sync, price.ipus);
+    let times = price.tiles.into_iter().map(|(tile, (duties, code))| {
+        lowering.resident.entry(tile).or_default().exchange_code += code;
+        if let Some(note) = lowering.note_ahead(0, tile) {
+            note.costs = duties.costs(machine);
+        }
+        (tile, duties.time(machine))
+    });
+    let phase = Phase::new(StepKind::Exchange, suffix, Load::Some(times.collect()))
+        .resting_on(price.sync.basis());
+    lowering.work.phases.push(Phase { bytes: Some(price.bytes), links: price.links, ..phase });
 }
 
 fn push_copies(
@@ -228,8 +239,10 @@ fn push_copies(
     vertices: u64,
 ) {
     let codelets = [(lowering.options.copy.name.to_owned(), vertices)].into();
-    lowering
-        .work
-        .phases
-        .push(Phase { codelets, ..Phase::new(StepKind::Compute, suffix, Load::Some(times)) });
+    let phase = Phase {
+        codelets,
+        only_moves: true,
+        ..Phase::new(StepKind::Compute, suffix, Load::Some(times.into()))
+    };
+    lowering.work.phases.push(phase.resting_on(lowering.options.copy.basis));
 }

@@ -39,7 +39,7 @@ impl TileWork {
     }
 }
 
-/// The tile cycles for vertices of these worker cycles. The dearest goes first, and each takes
+/// The tile cycles for vertices of these worker cycles. The costliest goes first, and each takes
 /// the first worker that is free.
 pub(super) fn tile_time(vertices: &mut [u64], workers: u32) -> Cycles {
     vertices.sort_unstable_by_key(|&cycles| Reverse(cycles));

@@ -5,18 +5,19 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use super::counting::{guards, lend};
 use super::{Member, RawShape, RawVertex, Sink, Slice, Table, VERSION};
 use super::{write_family, write_fault, write_signature};
 use crate::{Codelet, Family, Signature, Vertex};
 
 type Made = (Signature, Arc<dyn Codelet>);
-type Source = Box<dyn FnOnce() -> Vec<Family> + Send>;
+type Registration = Box<dyn FnOnce() -> Vec<Family> + Send>;
 
-static SOURCES: Mutex<Vec<Source>> = Mutex::new(Vec::new());
+static REGISTERED: Mutex<Vec<Registration>> = Mutex::new(Vec::new());
 
 static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
-    let sources = std::mem::take(&mut *SOURCES.lock().expect("nothing panics with the lock"));
-    sources.into_iter().flat_map(|source| source()).collect()
+    let sources = std::mem::take(&mut *REGISTERED.lock().expect("nothing panics with the lock"));
+    sources.into_iter().flat_map(|registration| registration()).collect()
 });
 
 thread_local! {
@@ -47,19 +48,19 @@ impl Families for Vec<Family> {
     }
 }
 
-fn add_source(source: Source) {
-    SOURCES.lock().expect("nothing panics with the lock").push(source);
+fn add_registration(registration: Registration) {
+    REGISTERED.lock().expect("nothing panics with the lock").push(registration);
 }
 
 /// Adds a family to those that the library exports.
 pub fn register(family: fn() -> Family) {
-    add_source(Box::new(move || vec![family()]));
+    add_registration(Box::new(move || vec![family()]));
 }
 
 /// The table of the registered families and of `others`. The library's panics are silent from
 /// here on, since they are reported as errors.
 pub fn table(others: fn() -> Vec<Family>) -> &'static Table {
-    add_source(Box::new(others));
+    add_registration(Box::new(others));
     panic::set_hook(Box::new(|panic| {
         let place = panic.location().map(|place| {
             let file = Path::new(place.file()).file_name().unwrap_or_default().display();
@@ -68,7 +69,7 @@ pub fn table(others: fn() -> Vec<Family>) -> &'static Table {
         let message = panic.payload_as_str().unwrap_or("with no message");
         LAST_PANIC.set(format!("it panicked{}: {message}", place.unwrap_or_default()));
     }));
-    &Table { version: VERSION, family, member, release, check, cycles, compute }
+    &Table { version: VERSION, family, member, release, check, cycles, compute, entry, guards }
 }
 
 /// Whether `call` succeeded. If not, the sink is told why.
@@ -116,7 +117,7 @@ unsafe extern "C" fn check(member: Member, shape: RawShape, sink: Sink) -> bool 
     // SAFETY: the member is not yet released, and the shape and the sink are this call's.
     unsafe {
         let (_, codelet) = &*member.cast::<Made>();
-        answer(sink, || codelet.check(&shape.get()).map(|()| Vec::new()).map_err(|why| vec![why]))
+        answer(sink, || Ok(codelet.check(&shape.get()).err().into_iter().collect()))
     }
 }
 
@@ -140,10 +141,17 @@ unsafe extern "C" fn compute(member: Member, raw: &mut RawVertex, sink: Sink) ->
         let mut vertex = Vertex::from_raw(signature, shape, pointers, raw.rounding.clone());
         vertex.worker = raw.worker;
         let succeeded = answer(sink, || {
-            codelet.compute(&mut vertex).map(|()| Vec::new()).map_err(|fault| write_fault(&fault))
+            let result = lend(raw.counters, codelet.entry() == 0, || codelet.compute(&mut vertex));
+            result.map(|()| Vec::new()).map_err(|fault| write_fault(&fault))
         });
         raw.rounding = vertex.rounding;
         raw.expects_non_finite |= vertex.expects_non_finite;
+        raw.charged = vertex.charged;
         succeeded
     }
+}
+
+unsafe extern "C" fn entry(member: Member) -> usize {
+    // SAFETY: the member is not yet released.
+    unsafe { &*member.cast::<Made>() }.1.entry()
 }

@@ -1,9 +1,6 @@
-//! `codelet!`, and the functions that its expansion calls.
+//! `codelet!`.
 
-use std::path::Path;
-use std::sync::Arc;
-
-use crate::{Codelet, DType, Family, Field, FieldType, Kind, Signature};
+use crate::Family;
 
 /// A struct that [`codelet!`](crate::codelet) declared.
 pub trait Declared {
@@ -27,7 +24,24 @@ pub trait Declared {
 /// | `T`, or `T = default` | `T` | `T` |
 /// | `Vec<T>` | a slice | `Vec<T>` |
 ///
-/// Each type parameter has one bound: `Element`, `Number`, `Float` or `Integer`.
+/// `Option<..>` round any of them may be left unconnected. `#[align(bytes)]` before a field asks
+/// for an alignment that depends on the types. [`AnyType`](crate::AnyType) in place of `T` leaves the
+/// type to run time, where `as` and an argument may fix it: `x: Input<[AnyType]> as dtype`.
+///
+/// Each type parameter has one bound: `Element`, `Number`, `Float`, `Float8` or `Integer`. Arguments of the
+/// types `bool`, `u32` and [`DType`](crate::DType) follow in parentheses: `struct Sum<T: Float>(exact: bool)`
+/// is named as `Sum<f32, true>` and made by `Sum::new(true)`, and each function sees `v.exact`.
+///
+/// `#[codelet(key = value, ..)]` after the doc comment takes these settings.
+///
+/// | Key | Value |
+/// | --- | --- |
+/// | `types` | The combinations of types that exist, as in `[[F32, F32], [F16, F32]]`. |
+/// | `parameters` | A meaning and an example for each type and argument, as in `[("type", "f16")]`. |
+/// | `cost` | Text that gives the formula of its cycles, and the source. |
+/// | `name` | The name that graph files use, if that is not the struct's. |
+/// | `code_bytes` | An estimate of its code on a tile. It may use the arguments. |
+/// | `apart` | Pairs of fields that must lie in different memory elements, as in `[["x", "y"]]`. It may use the arguments. |
 ///
 /// ```
 /// # extern crate ipusim_vertex as vertex;
@@ -65,46 +79,50 @@ pub trait Declared {
 macro_rules! codelet {
     ($(
         $(#[doc = $doc:literal])*
-        $vis:vis struct $name:ident $(<$($T:ident: $bound:ident),+ $(,)?>)? {
+        $(#[codelet($($key:ident = $setting:expr),* $(,)?)])?
+        $vis:vis struct $name:ident
+            $(<$($T:ident: $bound:ident),+ $(,)?>)?
+            $(($($argument:ident: $argument_type:ty),+ $(,)?))?
+        {
             $(
                 $(#[doc = $field_doc:literal])*
-                $field_vis:vis $field:ident: $type:ty $(= $default:expr)?
+                $(#[align($align:expr)])?
+                $field_vis:vis $field:ident: $type:ty $(as $with:tt)? $(= $default:expr)?
             ),* $(,)?
         }
     )+) => {$(
-        $(#[doc = $doc])*
-        #[derive(Clone, Copy, Debug, Default)]
-        $vis struct $name<$($($T: $crate::$bound),+)?>(::std::marker::PhantomData<($($($T,)+)?)>);
+        $crate::__struct! {
+            [$($doc)*] $vis $name [$($($T $bound)+)?] $($($argument: $argument_type,)+)?
+        }
 
-        #[allow(dead_code, missing_docs, unused_mut, unused_variables)]
+        #[allow(dead_code, missing_docs, unused_mut, unused_parens, unused_variables)]
         const _: () = {
             use ::std::marker::PhantomData;
             use ::std::result::Result;
 
+            $($($crate::__setting!(@known $key);)*)?
+
             pub struct FieldsOf<'a, $($($T: $crate::$bound),+)?> {
+                $($(pub $argument: <$argument_type as $crate::Argument>::Value<'a>,)+)?
                 $(pub $field: <$type as $crate::FieldType>::Value<'a>,)*
                 _types: PhantomData<&'a ($($($T,)+)?)>,
             }
 
             pub struct SizesOf<$($($T: $crate::$bound),+)?> {
+                $($(pub $argument: $argument_type,)+)?
                 $(pub $field: <$type as $crate::FieldType>::Size,)*
                 _types: PhantomData<($($($T,)+)?)>,
             }
 
             impl<$($($T: $crate::$bound),+)?> SizesOf<$($($T),+)?> {
-                fn of(shape: &$crate::Shape) -> Self {
-                    let mut ids = (0..).map($crate::FieldId);
+                fn of(codelet: &$name<$($($T),+)?>, shape: &$crate::Shape) -> Self {
+                    $($(let $argument = $crate::Argument::value(&codelet.$argument);)+)?
+                    let mut sizer = $crate::Sizer::new(shape);
                     Self {
-                        $($field: <$type as $crate::FieldType>::size(shape, ids.next().unwrap()),)*
+                        $($field: <$type as $crate::FieldType>::size(&mut sizer, ($($with)?).into()),)*
+                        $($($argument: codelet.$argument.clone(),)+)?
                         _types: PhantomData,
                     }
-                }
-            }
-
-            impl<$($($T: $crate::$bound),+)?> $name<$($($T),+)?> {
-                /// The codelet.
-                pub const fn new() -> Self {
-                    Self(PhantomData)
                 }
             }
 
@@ -119,50 +137,110 @@ macro_rules! codelet {
 
             impl<$($($T: $crate::$bound),+)?> $crate::Codelet for $name<$($($T),+)?> {
                 fn signature(&self) -> $crate::Signature {
-                    $crate::declare_signature(
-                        stringify!($name),
-                        &[$($(<$T as $crate::Element>::DTYPE),+)?],
-                        <Self as $crate::Compute>::KIND,
-                        vec![$($crate::declare_field::<$type>(
+                    $($(let $argument = $crate::Argument::value(&self.$argument);)+)?
+                    let arguments = [
+                        $($(<$T as $crate::Element>::DTYPE.to_string(),)+)?
+                        $($(self.$argument.to_string(),)+)?
+                    ];
+                    let mut fields = ::std::vec::Vec::new();
+                    $(fields.extend(
+                        $crate::declare_fields::<$type>(
                             stringify!($field),
                             concat!($($field_doc),*),
-                        )$(.or($crate::Element::to_f64({
+                            ($($with)?).into(),
+                        )
+                        $(.map(|field| field.aligned($align as u32)))?
+                        $(.map(|field| field.or($crate::Element::to_f64({
                             let default: $type = $default;
                             default
-                        })))?),*],
+                        }))))?
+                    );)*
+                    let signature = $crate::declare_signature(
+                        (whole_name(), &arguments),
+                        <Self as $crate::Compute>::KIND,
+                        fields,
+                        $crate::__setting!(code_bytes, |x| Some(x), None; $($($key = $setting;)*)?),
+                        $crate::__setting!(apart, |x| x, []; $($($key = $setting;)*)?),
+                    );
+                    $crate::__setting!(@has built_in signature, signature.checked(); $($($key)*)?)
+                }
+
+                fn basis(&self) -> $crate::Basis {
+                    $($(let $argument = $crate::Argument::value(&self.$argument);)+)?
+                    $crate::__setting!(
+                        built_in, |x| x, $crate::Basis::User; $($($key = $setting;)*)?
                     )
                 }
 
+                fn only_moves(&self) -> bool {
+                    $crate::__setting!(only_moves, |x| x, false; $($($key = $setting;)*)?)
+                }
+
                 fn check(&self, shape: &$crate::Shape) -> Result<(), String> {
-                    <Self as $crate::Compute>::check(&SizesOf::of(shape))
+                    <Self as $crate::Compute>::check(&SizesOf::of(self, shape))
                 }
 
                 fn cycles(&self, shape: &$crate::Shape) -> Option<u64> {
-                    Some(<Self as $crate::Compute>::cycles(&SizesOf::of(shape), shape.workers()))
+                    let sizes = SizesOf::of(self, shape);
+                    let cycles = <Self as $crate::Compute>::cycles(&sizes, shape.workers());
+                    (cycles != $crate::NO_ESTIMATE).then_some(cycles)
+                }
+
+                fn fallback(&self, _: &$crate::Shape) -> $crate::Fallback {
+                    $crate::__setting!(
+                        @has built_in $crate::Fallback::None, $crate::Fallback::linked();
+                        $($($key)*)?
+                    )
+                }
+
+                fn entry(&self) -> usize {
+                    $crate::abi::address_of(<Self as $crate::Compute>::compute)
                 }
 
                 fn compute(&self, vertex: &mut $crate::Vertex) -> Result<(), $crate::Fault> {
+                    $($(let $argument = $crate::Argument::value(&self.$argument);)+)?
                     let (mut binder, mut worker) = vertex.split();
                     let mut fields = FieldsOf {
                         $($field: <$type as $crate::FieldType>::bind(
                             &mut binder,
                             stringify!($field),
+                            ($($with)?).into(),
                         ),)*
+                        $($($argument,)+)?
                         _types: PhantomData,
                     };
-                    <Self as $crate::Compute>::compute(&mut fields, &mut worker)
+                    $crate::abi::compute(<Self as $crate::Compute>::compute, &mut fields, &mut worker)
                 }
             }
 
+            fn whole_name() -> &'static str {
+                $crate::__setting!(name, |x| x, stringify!($name); $($($key = $setting;)*)?)
+            }
+
             fn whole_family() -> $crate::Family {
-                $crate::declare_family(
-                    [stringify!($name), concat!($($doc),*), file!()],
-                    &[$($((stringify!($T), $crate::__types!($bound, @list))),+)?],
-                    |dtypes| {
+                $crate::DeclaredFamily {
+                    name: whole_name(),
+                    summary: concat!($($doc),*),
+                    file: file!(),
+                    cost: $crate::__setting!(cost, |x| Some(x.into()), None; $($($key = $setting;)*)?),
+                    bounds: &[$($((stringify!($T), $crate::__types!($bound, @list))),+)?],
+                    types: $crate::__setting!(
+                        types, |x| Some(x.iter().map(|types| types.to_vec()).collect()), None;
+                        $($($key = $setting;)*)?
+                    ),
+                    arguments: &[$($(
+                        (stringify!($argument), <$argument_type as $crate::Argument>::EXAMPLES)
+                    ),+)?],
+                    parameters: $crate::__setting!(
+                        parameters, |x| Some(x.to_vec()), None; $($($key = $setting;)*)?
+                    ),
+                    member: |dtypes, mut texts| {
+                        $($(let $argument = $crate::declare_argument(&mut texts)?;)+)?
                         let mut dtypes = dtypes.iter();
-                        $crate::__member!($name, dtypes, [], $($($T $bound)+)?)
+                        $crate::__member!($name ($($($argument),+)?), dtypes, [], $($($T $bound)+)?)
                     },
-                )
+                }
+                .family()
             }
 
             $crate::__register!(whole_family);
@@ -170,16 +248,99 @@ macro_rules! codelet {
     )+};
 }
 
+/// The struct of a codelet, which holds its arguments if it has any.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __struct {
+    ([$($doc:literal)*] $vis:vis $name:ident [$($T:ident $bound:ident)*]) => {
+        $(#[doc = $doc])*
+        #[derive(Clone, Copy, Debug, Default)]
+        $vis struct $name<$($T: $crate::$bound),*>(::std::marker::PhantomData<($($T,)*)>);
+
+        #[allow(dead_code)]
+        impl<$($T: $crate::$bound),*> $name<$($T),*> {
+            /// The codelet.
+            pub const fn new() -> Self {
+                Self(::std::marker::PhantomData)
+            }
+        }
+    };
+    (
+        [$($doc:literal)*] $vis:vis $name:ident [$($T:ident $bound:ident)*]
+        $($argument:ident: $type:ty,)+
+    ) => {
+        $(#[doc = $doc])*
+        #[derive(Clone, Debug)]
+        $vis struct $name<$($T: $crate::$bound),*> {
+            $($argument: $type,)+
+            _types: ::std::marker::PhantomData<($($T,)*)>,
+        }
+
+        impl<$($T: $crate::$bound),*> $name<$($T),*> {
+            /// The codelet with these arguments.
+            pub const fn new($($argument: $type),+) -> Self {
+                Self { $($argument,)+ _types: ::std::marker::PhantomData }
+            }
+        }
+    };
+}
+
+/// Finds one of a codelet's settings: `key, |value| if it is given, if it is not; the settings`.
+///
+/// `built_in` is for ipusim's own codelets. It says what their cycles rest on, and spares them the
+/// checks that replay makes of users' code. So is `only_moves`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __setting {
+    (@known apart) => {};
+    (@known built_in) => {};
+    (@known code_bytes) => {};
+    (@known cost) => {};
+    (@known name) => {};
+    (@known only_moves) => {};
+    (@known parameters) => {};
+    (@known types) => {};
+    (@known $other:ident) => {
+        compile_error!(concat!(
+            "`", stringify!($other), "` is not a setting of a codelet: use `apart`, `code_bytes`, ",
+            "`cost`, `name`, `parameters` or `types`"
+        ));
+    };
+    (@if apart apart $then:tt $else:tt) => { $then };
+    (@if built_in built_in $then:tt $else:tt) => { $then };
+    (@if code_bytes code_bytes $then:tt $else:tt) => { $then };
+    (@if cost cost $then:tt $else:tt) => { $then };
+    (@if name name $then:tt $else:tt) => { $then };
+    (@if only_moves only_moves $then:tt $else:tt) => { $then };
+    (@if parameters parameters $then:tt $else:tt) => { $then };
+    (@if types types $then:tt $else:tt) => { $then };
+    (@if $wanted:ident $key:ident $then:tt $else:tt) => { $else };
+    (@has $wanted:ident $given:expr, $absent:expr; $($key:ident)*) => {
+        $crate::__setting!($wanted, |_value| $given, $absent; $($key = ();)*)
+    };
+    ($wanted:ident, |$x:ident| $given:expr, $absent:expr;) => { $absent };
+    ($wanted:ident, |$x:ident| $given:expr, $absent:expr; $key:ident = $value:expr; $($rest:tt)*) => {
+        $crate::__setting!(
+            @if $wanted $key
+            { let $x = $value; $given }
+            ($crate::__setting!($wanted, |$x| $given, $absent; $($rest)*))
+        )
+    };
+}
+
 /// The member of a family for the next of `$dtypes`, one type parameter at a time.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __member {
-    ($name:ident, $dtypes:ident, [$($chosen:ident)*],) => {
-        ::std::sync::Arc::new($name::<$($chosen),*>::new()) as ::std::sync::Arc<dyn $crate::Codelet>
+    ($name:ident ($($argument:ident),*), $dtypes:ident, [$($chosen:ident)*],) => {
+        $crate::declare_member($name::<$($chosen),*>::new($($argument),*))
     };
-    ($name:ident, $dtypes:ident, [$($chosen:ident)*], $T:ident $bound:ident $($rest:ident)*) => {
+    (
+        $name:ident $arguments:tt, $dtypes:ident, [$($chosen:ident)*],
+        $T:ident $bound:ident $($rest:ident)*
+    ) => {
         $crate::__types!($bound, @pick $dtypes.next(), $T => {
-            $crate::__member!($name, $dtypes, [$($chosen)* $T], $($rest)*)
+            $crate::__member!($name $arguments, $dtypes, [$($chosen)* $T], $($rest)*)
         })
     };
 }
@@ -201,6 +362,7 @@ macro_rules! __types {
         }
     };
     (Float, $($use:tt)+) => { $crate::__types!([f32, $crate::f16] $($use)+) };
+    (Float8, $($use:tt)+) => { $crate::__types!([$crate::f8_143, $crate::f8_152] $($use)+) };
     (Integer, $($use:tt)+) => { $crate::__types!([i32, u32, i16, u16, i8, u8] $($use)+) };
     (Number, $($use:tt)+) => {
         $crate::__types!([f32, $crate::f16, i32, u32, i16, u16, i8, u8] $($use)+)
@@ -209,7 +371,7 @@ macro_rules! __types {
         $crate::__types!([f32, $crate::f16, i32, u32, i16, u16, i8, u8, bool] $($use)+)
     };
     ($other:ident, $($use:tt)+) => {
-        compile_error!("a codelet's type is bound by `Element`, `Number`, `Float` or `Integer`")
+        compile_error!("a codelet's type is bound by `Element`, `Number`, `Float`, `Float8` or `Integer`")
     };
 }
 
@@ -238,41 +400,4 @@ macro_rules! __register {
 #[macro_export]
 macro_rules! __register {
     ($family:ident) => {};
-}
-
-#[doc(hidden)]
-pub fn declare_field<F: FieldType>(name: &'static str, doc: &'static str) -> Field {
-    F::declare(name.trim_start_matches("r#")).doc(doc.trim())
-}
-
-#[doc(hidden)]
-pub fn declare_signature(name: &str, types: &[DType], kind: Kind, fields: Vec<Field>) -> Signature {
-    let name = match types {
-        [] => name.to_owned(),
-        _ => format!("{name}<{}>", listed(types)),
-    };
-    Signature::new(name, kind, fields).checked()
-}
-
-#[doc(hidden)]
-pub fn declare_family(
-    [name, summary, file]: [&str; 3],
-    parameters: &'static [(&str, &[DType])],
-    member: fn(&[DType]) -> Arc<dyn Codelet>,
-) -> Family {
-    let family = Family::new(name, summary.trim(), move |arguments| {
-        let types = parameters.iter().zip(arguments).map(|((parameter, allowed), given)| {
-            DType::from_name(given).filter(|dtype| allowed.contains(dtype)).ok_or_else(|| {
-                format!("`{parameter}` must be one of {}, not `{given}`", listed(allowed))
-            })
-        });
-        Ok(member(&types.collect::<Result<Vec<_>, _>>()?))
-    });
-    let file = Path::new(file).file_name().unwrap_or_default().display();
-    let family = family.cost(format!("Its own `cycles` function, in {file}."));
-    parameters.iter().fold(family, |family, (name, types)| family.parameter(name, types[0].name()))
-}
-
-fn listed(types: &[DType]) -> String {
-    types.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ")
 }

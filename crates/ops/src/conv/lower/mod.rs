@@ -6,30 +6,36 @@ mod beside;
 mod operand;
 mod output;
 mod partition;
+mod planned;
+mod ragged;
+mod serial;
 mod sum;
 mod vertices;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use ipusim_diagnostic::{Result, diagnostic};
+use ipusim_diagnostic::Result;
+use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, Graph, Recipe, Tensor};
+use ipusim_machine::Bytes;
 use ipusim_region::TileId;
 use ipusim_vertex::DType;
 
-pub(crate) use operand::{Edges, Operand, Window, Zeros};
-pub(crate) use output::{create as create_output, layout as output_layout};
+use operand::{ConvOperand, Zeros};
 
-use super::geometry::{Geometry, PerAxis};
-use super::grouping::Venue;
-use super::homes::{Block, Dealt, Homes, store, volume};
-use super::indexing::{INNER, RANK};
-use super::plan::{Choice, Options, Pass, Plan, Target, next_depth, note, plan};
+pub(crate) use planned::Planned;
+
+use super::geometry::Geometry;
+use super::homes::{Cuboid, Homes, Order, Shares, store, volume};
+use super::indexing::RANK;
+use super::plan::{Choice, Options, Pass, next_depth, note};
 use super::rows::part;
 use super::shapes::External;
-use super::transform::{Deferred, Transformed, defer_dilation};
+use super::transform::Transformed;
+use crate::regroup::TileChoice;
 use beside::beside;
-use operand::Wishes;
+use operand::Requirements;
 use partition::Partition;
 use sum::Summer;
 use vertices::{Convolver, Partials, Sources};
@@ -39,7 +45,10 @@ use vertices::{Convolver, Partials, Sources};
 pub(crate) struct Job {
     pub geometry: Geometry,
     pub options: Options,
+    /// Those of 8-bit floats are plain bytes until they reach a vertex.
     pub operands: [Tensor; 2],
+    /// The type and the scale of each.
+    pub formats: [(DType, i8); 2],
     /// The name and the form of the result.
     pub name: String,
     pub external: External,
@@ -50,51 +59,71 @@ pub(crate) fn tile_list(tiles: Range<u32>) -> Vec<TileId> {
     tiles.map(TileId).collect()
 }
 
-/// Adds the steps of each job on its own tiles, and gives their results in internal shapes.
-pub(crate) fn lower(graph: &mut Graph, jobs: &[(Job, Range<u32>)]) -> Result<Vec<Tensor>> {
-    let mut transposes = graph.new_compute_set("regroup");
-    let lowerings =
-        jobs.iter().map(|(job, tiles)| Lowering::new(graph, &mut transposes, job, tiles.clone()));
-    let (mut lowerings, mut sources): (Vec<_>, Vec<_>) = lowerings.collect::<Result<_>>()?;
-    graph.execute(transposes)?;
-    stage(graph, &mut sources)?;
-    let sources = Vec::from_iter(sources.into_iter().map(Arc::new));
-
-    for round in 0..lowerings.iter().map(|one| one.plan.serial.rounds()).max().unwrap_or(0) {
-        let mut sets = vec![Recipe::new("convolve")];
-        let all = lowerings.iter_mut().zip(&sources);
-        for (lowering, sources) in all.filter(|(one, _)| round < one.plan.serial.rounds()) {
-            lowering.round(graph, sources, &mut sets, round)?;
+/// Adds the steps of each job on its tiles, and gives their results in internal shapes. A plan
+/// with serial rounds shares its steps with no other.
+pub(crate) fn lower(graph: &mut Graph, jobs: &[Planned]) -> Result<Vec<Tensor>> {
+    jobs.iter().for_each(|one| graph.note_temporaries(Bytes(one.plan.bytes)));
+    let results = match jobs {
+        [alone] if alone.plan.serial.rounds() > 1 => {
+            let padded = alone.with_padded_operands(graph)?;
+            vec![alone.without_padding(serial::lower(graph, &padded)?)?]
         }
-        for (index, set) in sets.into_iter().enumerate() {
-            graph.execute_recipe(set)?;
-            if (round, index) == (0, 0) {
-                let choices = lowerings.iter().map(|one| Choice {
-                    geometry: one.job.geometry.clone(),
-                    options: one.job.options,
-                    target: one.target,
-                    plan: one.plan.clone(),
-                });
-                graph.note_plan(note(choices.collect()));
-            }
+        _ => {
+            assert!(jobs.iter().all(|one| one.plan.serial.rounds() == 1));
+            let mut transposes = [graph.new_compute_set("regroup")];
+            let new =
+                |one| Lowering::new(graph, &mut transposes, one, one.job.geometry.result_type());
+            let mut lowerings: Vec<_> = jobs.iter().map(new).collect::<Result<_>>()?;
+            let [transposes] = transposes;
+            graph.execute(transposes)?;
+            stage(graph, &mut lowerings, [true; 2])?;
+            convolve(graph, lowerings)?
         }
-    }
-    let dilated = lowerings.iter().map(|Lowering { job, result, deferred, .. }| {
-        output::dilate(graph, &job.name, result, deferred, &job.geometry.shapes()[2])
+    };
+    let dilated = jobs.iter().zip(results).map(|(one, result)| {
+        output::dilate(graph, &one.job.name, &result, &one.deferred, &one.asked.shapes()[2])
     });
     dilated.collect()
 }
 
+/// Adds the vertices that multiply, and the stages that sum their partials. Gives the results.
+fn convolve(graph: &mut Graph, lowerings: Vec<Lowering>) -> Result<Vec<Tensor>> {
+    let choices = lowerings.iter().map(|Lowering { planned, .. }| Choice {
+        geometry: planned.asked.clone(),
+        options: planned.job.options,
+        target: planned.target,
+        plan: planned.plan.clone(),
+    });
+    let (mut plans, mut sets) = (Some(note(choices.collect())), vec![Recipe::new("convolve")]);
+    let results = lowerings.into_iter().map(|one| one.add_vertices(graph, &mut sets));
+    let results = results.collect::<Result<_>>()?;
+    for set in sets {
+        graph.execute_recipe(set)?;
+        plans.take().into_iter().for_each(|plans| graph.note_plan(plans));
+    }
+    Ok(results)
+}
+
 /// Copies into the plans' own layouts the operands that need it, in one step for each type.
-fn stage(graph: &mut Graph, sources: &mut [Sources]) -> Result<()> {
+/// `wanted` says which of a job's two operands are meant.
+fn stage(graph: &mut Graph, lowerings: &mut [Lowering], wanted: [bool; 2]) -> Result<()> {
     let mut copies = Vec::new();
-    for sources in sources {
-        if sources.are_padded() {
-            sources.zeros.make(graph)?;
-        }
+    for Lowering { sources, planned, .. } in lowerings {
+        let on_tiles = sources.are_padded_on_tiles();
         let Sources { input, weights, zeros, .. } = sources;
-        copies.extend(input.staging(graph, zeros, "staged_input")?);
-        copies.extend(weights.staging(graph, zeros, "staged_weights")?);
+        if on_tiles && !zeros.is_made() {
+            copies.push(zeros.make_variable(graph)?);
+        } else if input.is_read_with_padding() || weights.is_read_with_padding() {
+            zeros.make(graph)?;
+        }
+        let zeros = if on_tiles { &mut zeros.another() } else { zeros };
+        let swap = usize::from(planned.plan.transform.swap);
+        if wanted[swap] {
+            copies.extend(input.staging(graph, zeros, "staged_input")?);
+        }
+        if wanted[1 - swap] {
+            copies.extend(weights.staging(graph, zeros, "staged_weights")?);
+        }
     }
     copies.sort_by_key(|[from, _]| from.dtype());
     copies.chunk_by(|a, b| a[0].dtype() == b[0].dtype()).try_for_each(|copies| {
@@ -106,139 +135,138 @@ fn stage(graph: &mut Graph, sources: &mut [Sources]) -> Result<()> {
     })
 }
 
+/// One job, or one serial round of it, whose operands and result have their layouts.
 struct Lowering<'a> {
-    job: &'a Job,
-    plan: Arc<Plan>,
-    target: Target,
-    deferred: PerAxis<Deferred>,
-    /// Where the results go, and their view without any deferred dilation.
+    planned: &'a Planned,
+    sources: Sources,
+    /// Where the results go, and their view.
     homes: Homes,
     result: Tensor,
-    /// The sums so far, between rounds over the input channels.
-    so_far: Option<Arc<[Dealt]>>,
 }
 
-/// A cell of the output in one round.
+/// A cell of the output.
 struct Cell {
     index: [u64; RANK],
-    number: usize,
+    home: Shares,
     /// The tiles that have partials of it.
     tiles: Vec<TileId>,
-    block: Block,
+    block: Cuboid,
 }
 
 impl<'a> Lowering<'a> {
+    /// The result is of `dtype`. `transposes` has one set for both operands, or one for each.
     fn new(
         graph: &mut Graph,
-        transposes: &mut ComputeSet,
-        job: &'a Job,
-        tiles: Range<u32>,
-    ) -> Result<(Self, Sources)> {
-        let (dense, deferred) = defer_dilation(&job.geometry);
-        let target = Target::new(graph.machine(), tiles.end - tiles.start);
-        let plan = plan(&dense, job.options, target).ok_or_else(|| {
-            let error =
-                diagnostic!(Unsupported, "that method cannot do this convolution on this machine");
-            error.with_help("leave `method` out, and the planner picks one").in_key("method")
-        })?;
-        let Transformed { geometry, input, weights, output } = plan.transform.apply(&dense);
-        let partition = Partition::new(&geometry, &plan, tiles.start);
+        transposes: &mut [ComputeSet],
+        planned: &'a Planned,
+        dtype: DType,
+    ) -> Result<Self> {
+        let (Planned { job, plan, .. }, tiles) = (planned, planned.tiles.clone());
+        let (dense, last_set) = (&job.geometry, transposes.len() - 1);
+        let Transformed { geometry, input, weights, output } = plan.transform.apply(dense);
+        let partition = Partition::new(&geometry, plan, (tiles.start, planned.target.spans_ipus()));
         let used = tile_list(tiles.start..tiles.start + plan.splits.tiles() as u32);
         let all = tile_list(tiles);
 
         let (splits, pass, swap) =
             (&plan.splits, job.options.pass, usize::from(plan.transform.swap));
         let is_reshaped = !plan.transform.expand.is_empty() || !plan.transform.fold.is_empty();
-        let wishes = |which: usize, homes, least, receivers| {
+        let requirements = |which: usize, homes, least, receivers| {
             // A backward pass turns the forward weights over where they are.
             let is_turned = pass == Some(Pass::TrainingBwd) && which == 1;
             let always_staged = is_reshaped || is_turned || pass == Some(Pass::TrainingWu);
-            let venue = if is_turned { Venue::Home } else { Venue::Spread(&all) };
-            Wishes { homes, least, tiles: &used, receivers, always_staged, venue, layout: None }
+            let tile_choice = if is_turned { TileChoice::Home } else { TileChoice::Spread(&all) };
+            Requirements {
+                homes,
+                least,
+                tiles: &used,
+                receivers,
+                always_staged,
+                tile_choice,
+                layout: None,
+            }
         };
         let [of_input, of_weights] = [swap, 1 - swap].map(|which| &job.operands[which]);
         let (shape, weights_are_mapped) = (&dense.shapes()[2], graph.is_mapped(of_weights));
         let weight_wishes = || {
             let least = partition.weight_order().1;
-            let wishes = wishes(1 - swap, partition.weight_homes(), least, splits.positions());
-            let layout =
-                (!weights_are_mapped).then(|| wishes.fresh_layout(of_weights, &weights.fused()));
-            Wishes { layout, ..wishes }
+            let requirements =
+                requirements(1 - swap, partition.weight_homes(), least, splits.positions());
+            let layout = (!weights_are_mapped)
+                .then(|| requirements.fresh_layout(of_weights, &weights.fused()));
+            Requirements { layout, ..requirements }
         };
         let prepare_input = || {
             let receivers = splits.outputs * splits.depth() / splits.inputs;
-            let wishes =
-                wishes(swap, partition.input_homes(), partition.input_order().1, receivers);
-            Operand::prepare(graph, transposes, of_input, input, wishes)
+            let requirements =
+                requirements(swap, partition.input_homes(), partition.input_order().1, receivers);
+            ConvOperand::prepare(
+                graph,
+                &mut transposes[swap.min(last_set)],
+                of_input,
+                input,
+                requirements,
+            )
         };
         let lay_out_result = || {
             let homes = partition.output_homes(plan.method.partials().vector_width());
-            let layout = output::layout(job.external, dense.dtype, shape, &homes, &output);
+            let layout = output::layout(job.external, dense.result_type(), shape, &homes, &output);
             layout.map(|layout| (homes, layout.indexed()))
         };
         let operands = || beside(used.len(), prepare_input, weight_wishes);
         let (operands, result) = beside(used.len(), operands, lay_out_result)?;
         let ((input, weight_wishes), (mut homes, layout)) = (operands?, result?);
-        let (input, weights) =
-            (input?, Operand::prepare(graph, transposes, of_weights, weights, weight_wishes)?);
+        let (input, weights) = (
+            input?,
+            ConvOperand::prepare(
+                graph,
+                &mut transposes[(1 - swap).min(last_set)],
+                of_weights,
+                weights,
+                weight_wishes,
+            )?,
+        );
         let named = (&*job.name, job.external);
-        let [stored, result] =
-            output::create(graph, named, dense.dtype, shape, (&mut homes, layout), &output)?;
-        if plan.serial.outputs > 1 {
-            graph.write_undef(&stored)?;
-        }
+        let [_, result] =
+            output::create(graph, named, dtype, shape, (&mut homes, layout), &output)?;
         let (zeros, method, axes) =
-            (Zeros::new(dense.dtype, &used), plan.method, geometry.axes.len());
-        let sources = Sources { input, weights, zeros, partition, method, axes };
-        Ok((Self { job, plan, target, deferred, homes, result, so_far: None }, sources))
+            (Zeros::new(of_input.dtype(), &used), plan.method, geometry.axes.len());
+        let formats = [swap, 1 - swap].map(|which| job.formats[which]);
+        let sources = Sources { input, weights, formats, zeros, partition, method, axes };
+        Ok(Self { planned, sources, homes, result })
     }
 
-    /// Adds one round's vertices to the first of `sets`, and each stage of its sum to the next.
-    fn round(
-        &mut self,
-        graph: &mut Graph,
-        sources: &Arc<Sources>,
-        sets: &mut Vec<Recipe>,
-        round: u64,
-    ) -> Result<()> {
-        let (serial, partials) = (self.plan.serial, self.plan.method.partials());
-        let (in_round, out_round) = (round % serial.inputs, round / serial.inputs);
-        let cells = self.cells(&sources.partition, out_round);
-        let mut outs =
-            Vec::from_iter(cells.iter().map(|cell| self.homes.cells[cell.number].clone()));
-        let mut dtype = self.job.geometry.dtype;
-        if in_round + 1 < serial.inputs {
-            dtype = partials;
-            store(graph, "sums", dtype, &mut outs)?;
+    /// Adds its vertices to the first of `sets`, and each stage of its sum to the next.
+    fn add_vertices(self, graph: &mut Graph, sets: &mut Vec<Recipe>) -> Result<Tensor> {
+        let (cells, order) = (self.cells(), self.homes.order);
+        let Self { planned: Planned { plan, target, .. }, sources, result, .. } = self;
+        let (partials, dtype) = (plan.method.partials(), result.dtype());
+        let outs = Arc::<[Shares]>::from_iter(cells.iter().map(|cell| cell.home.clone()));
+        let mut depth = plan.splits.depth();
+        if depth == 1 && dtype == partials {
+            add_products(&mut sets[0], sources, (cells, order), outs);
+            return Ok(result);
         }
-        let outs = Arc::<[Dealt]>::from(outs);
-        let so_far = self.so_far.replace(outs.clone()).filter(|_| in_round > 0);
-        let mut depth = self.plan.splits.depth();
-        if depth == 1 && so_far.is_none() && dtype == partials {
-            self.convolve(&mut sets[0], sources, &cells, in_round, outs);
-            return Ok(());
-        }
-        let mut arrays = self.sections(graph, "partials", &cells, depth)?;
-        self.convolve(&mut sets[0], sources, &cells, in_round, arrays.clone());
+        let mut sections = |name, depth| sections(graph, (name, partials), (&cells, order), depth);
+        let mut arrays = sections("partials", depth)?;
+        add_products(&mut sets[0], sources, (cells.clone(), order), arrays.clone());
 
         for stage in 1.. {
             if sets.len() == stage {
-                let only_casts = depth == 1 && so_far.is_none();
-                sets.push(Recipe::new(if only_casts { "cast" } else { "reduce" }));
+                sets.push(Recipe::new(if depth == 1 { "cast" } else { "reduce" }));
             }
             let next = next_depth(depth);
-            let (sums, earlier, output) = match next {
-                1 => (outs.clone(), so_far.clone(), dtype),
-                _ => (self.sections(graph, "stage_sums", &cells, next)?, None, partials),
+            let (sums, output) = match next {
+                1 => (outs.clone(), dtype),
+                _ => (sections("stage_sums", next)?, partials),
             };
-            let summer = Summer::new(partials, output, self.target);
+            let summer = Summer::new(partials, output, *target);
             let summed = std::mem::replace(&mut arrays, sums.clone());
             sets[stage].add(sums.iter().map(|sum| sum.0.len()).sum(), move |_, set| {
                 (0..).zip(&*sums).try_for_each(|(number, sum)| {
                     let (cell, own) = (number / next, part(depth, next, number % next));
                     let summed = own.map(|array| &summed[(cell * depth + array) as usize]);
-                    let earlier = earlier.iter().map(|sums| &sums[cell as usize]);
-                    summer.add(set, &Vec::from_iter(earlier.chain(summed)), sum)
+                    summer.add(set, &Vec::from_iter(summed), sum)
                 })
             });
             if next == 1 {
@@ -246,64 +274,57 @@ impl<'a> Lowering<'a> {
             }
             depth = next;
         }
-        Ok(())
+        Ok(result)
     }
 
-    fn cells(&self, partition: &Partition, out_round: u64) -> Arc<[Cell]> {
-        let all = self.homes.indices().enumerate();
-        let own = all.filter(|(_, index)| index[INNER] / self.plan.splits.outputs == out_round);
-        let cells = own.map(|(number, index)| {
-            let tiles = partition.contributors(index, 0).map(|part| partition.tile(&part));
-            Cell { index, number, tiles: tiles.collect(), block: self.homes.block(index) }
+    fn cells(&self) -> Arc<[Cell]> {
+        let partition = &self.sources.partition;
+        let cells = self.homes.indices().zip(&self.homes.cells).map(|(index, home)| {
+            let tiles = partition.contributors(index).map(|part| partition.tile(&part));
+            Cell {
+                index,
+                home: home.clone(),
+                tiles: tiles.collect(),
+                block: self.homes.block(index),
+            }
         });
         cells.filter(|cell| volume(&cell.block) > 0).collect()
     }
+}
 
-    /// `depth` new arrays of partials for each cell, each over its own run of the cell's tiles.
-    fn sections(
-        &self,
-        graph: &mut Graph,
-        name: &str,
-        cells: &[Cell],
-        depth: u64,
-    ) -> Result<Arc<[Dealt]>> {
-        let dtype: DType = self.plan.method.partials();
-        let grain = num_integer::lcm(self.homes.order.area(), dtype.vector_width());
-        let mut arrays = Vec::from_iter(cells.iter().flat_map(|cell| {
-            (0..depth).map(move |section| {
-                let tiles = part(cell.tiles.len() as u64, depth, section);
-                Dealt::new(
-                    volume(&cell.block),
-                    grain,
-                    1,
-                    &cell.tiles[tiles.start as usize..tiles.end as usize],
-                )
-            })
-        }));
-        store(graph, name, dtype, &mut arrays).map(|_| arrays.into())
-    }
+/// `depth` new arrays of partials for each cell, each over its own run of the cell's tiles.
+fn sections(
+    graph: &mut Graph,
+    (name, dtype): (&str, DType),
+    (cells, order): (&[Cell], Order),
+    depth: u64,
+) -> Result<Arc<[Shares]>> {
+    let grain = num_integer::lcm(order.area(), dtype.vector_width());
+    let mut arrays = Vec::from_iter(cells.iter().flat_map(|cell| {
+        (0..depth).map(move |section| {
+            let tiles = part(cell.tiles.len() as u64, depth, section);
+            let tiles = &cell.tiles[tiles.start as usize..tiles.end as usize];
+            Shares::new(volume(&cell.block), grain, 1, tiles)
+        })
+    }));
+    store(graph, name, dtype, &mut arrays).map(|_| arrays.into())
+}
 
-    /// `arrays` has the partials of each tile of each cell.
-    fn convolve(
-        &self,
-        set: &mut Recipe,
-        sources: &Arc<Sources>,
-        cells: &Arc<[Cell]>,
-        in_round: u64,
-        arrays: Arc<[Dealt]>,
-    ) {
-        let (order, dtype) = (self.homes.order, self.plan.method.partials());
-        let (sources, cells) = (sources.clone(), cells.clone());
-        set.add(arrays.len(), move |graph, set| {
-            let (mut convolver, mut arrays) = (Convolver::new(&sources), arrays.iter());
-            for Cell { index, block, .. } in &*cells {
-                for (index, home) in
-                    sources.partition.contributors(*index, in_round).zip(&mut arrays)
-                {
-                    convolver.add(graph, set, &index, Partials { block, order, home, dtype })?;
-                }
+/// `arrays` has the partials of each tile of each cell.
+fn add_products(
+    set: &mut Recipe,
+    sources: Sources,
+    (cells, order): (Arc<[Cell]>, Order),
+    arrays: Arc<[Shares]>,
+) {
+    let dtype = sources.method.partials();
+    set.add(arrays.len(), move |graph, set| {
+        let (mut convolver, mut arrays) = (Convolver::new(&sources), arrays.iter());
+        for Cell { index, block, .. } in &*cells {
+            for (index, home) in sources.partition.contributors(*index).zip(&mut arrays) {
+                convolver.add(graph, set, &index, Partials { block, order, home, dtype })?;
             }
-            Ok(())
-        });
-    }
+        }
+        Ok(())
+    });
 }

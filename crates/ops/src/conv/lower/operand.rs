@@ -2,22 +2,25 @@
 
 use std::sync::Arc;
 
+use ipusim_codelets::conv::PADDING;
 use ipusim_diagnostic::Result;
-use ipusim_graph::{ComputeSet, Edge, Graph, Init, RegionPiece, Tensor};
-use ipusim_region::{Layout, Listed, Pattern, Piece, TensorId, TileId, View};
-use ipusim_vertex::DType;
+use ipusim_graph::internal::*;
+use ipusim_graph::{Array, ComputeSet, Edge, Graph, Init, RegionPiece, Tensor};
+use ipusim_region::{Layout, Listed, Piece, TensorId, TileId, VALUE, View};
+use ipusim_vertex::{DType, Elements};
 use num_integer::Integer;
 use rustc_hash::FxHashMap;
 
 use super::beside::beside;
-use crate::conv::grouping::{Run, Venue, groupings, regrouped};
-use crate::conv::homes::{Block, Homes, Order, id_of, settle, store};
-use crate::conv::indexing::{Bound, FIELD, Indexing, RANK, confine};
+use super::ragged;
+use crate::conv::homes::{Cuboid, Homes, Order, id_of, settle, store};
+use crate::conv::indexing::{Bound, FIELD, Indexing, Padding, RANK, confine};
+use crate::regroup::{Grouping, TileChoice, regrouped_as};
 
 /// An operand that goes to more tiles than this is put in order once, before it is sent, and not
 /// by each of them (PopLibs).
 const MOST_RECEIVERS_OF_A_VIEW: u64 = 7;
-/// The zeros that a tile keeps to pad with.
+/// The zeros of each sign that a tile keeps to pad with. See [`PADDING`] for why there are two.
 const ZEROS_ON_A_TILE: i64 = 32;
 
 /// A few zeros on each of some tiles.
@@ -36,41 +39,66 @@ impl Zeros {
     /// Puts them on the tiles, unless they are there already.
     pub fn make(&mut self, graph: &mut Graph) -> Result<()> {
         if self.tensor.is_none() {
-            let layout =
-                Layout::from_runs(self.tiles.iter().map(|&tile| (tile, ZEROS_ON_A_TILE as u64)));
-            let zeros = graph.tensor_with_layout(
-                graph.label("zeros"),
-                self.dtype,
-                &[layout.len()],
-                Arc::new(layout),
-            )?;
-            graph.init(&zeros, Init::Fill(0.0))?;
+            let zeros = self.room(graph, "zeros")?;
+            let one_tile = [PADDING.into(), 0.0].map(|zero| [zero; ZEROS_ON_A_TILE as usize]);
+            let one_tile = Elements::from_f64(self.dtype, one_tile.concat().into_iter());
+            let mut values = Elements::zeros(self.dtype, zeros.len() as usize);
+            let bytes = one_tile.as_vector().as_bytes().repeat(self.tiles.len());
+            values.as_vector_mut().into_bytes().copy_from_slice(&bytes);
+            graph.init(&zeros, Init::Values(Array::from_elements(zeros.shape(), values)?))?;
             graph.make_constant(&zeros)?;
             self.tensor = Some(id_of(&zeros));
         }
         Ok(())
     }
 
+    /// Gives them room on the tiles, and the two sides of the copy that fills it from the first.
+    /// PopLibs pads on a tile with a variable, which it clears in this way before each use.
+    pub fn make_variable(&mut self, graph: &mut Graph) -> Result<[Tensor; 2]> {
+        let mut source = Self::new(self.dtype, &self.tiles[..1]);
+        source.make(graph)?;
+        let zeros = self.room(graph, "padding")?;
+        self.tensor = Some(id_of(&zeros));
+        let first = graph.whole(source.tensor.expect("it was just made"));
+        Ok([first.broadcast_to(&[self.tiles.len() as u64, first.len()])?.flatten()?, zeros])
+    }
+
+    pub fn is_made(&self) -> bool {
+        self.tensor.is_some()
+    }
+
+    /// Others for the same tiles.
+    pub fn another(&self) -> Self {
+        Self::new(self.dtype, &self.tiles)
+    }
+
+    fn room(&self, graph: &mut Graph, name: &str) -> Result<Tensor> {
+        let layout =
+            Layout::from_runs(self.tiles.iter().map(|&tile| (tile, 2 * ZEROS_ON_A_TILE as u64)));
+        graph.tensor_with_layout(graph.label(name), self.dtype, &[layout.len()], Arc::new(layout))
+    }
+
     /// A piece of (place, index) that fills `places` from the zeros of `tile`.
-    fn fill(&self, tile: TileId, places: Pattern) -> (TensorId, Piece) {
+    fn fill(&self, tile: TileId, Padding { places, is_spare }: Padding) -> (TensorId, Piece) {
         let run = places.run_len();
         let chunk = if run <= ZEROS_ON_A_TILE { run } else { run.gcd(&ZEROS_ON_A_TILE) };
         let piece = places.run_starts().map(|[place]| [place, 0]).with_dim(run / chunk, [chunk, 0]);
-        let first = i64::from(tile.0 - self.tiles[0].0) * ZEROS_ON_A_TILE;
+        let first =
+            (2 * i64::from(tile.0 - self.tiles[0].0) + i64::from(is_spare)) * ZEROS_ON_A_TILE;
         let tensor = self.tensor.expect("zeros are made wherever there may be padding");
-        (tensor, piece.with_dim(chunk, [1, 1]).shifted(1, first))
+        (tensor, piece.with_dim(chunk, [1, 1]).shifted(VALUE, first))
     }
 }
 
 /// What a vertex reads: a block, in which whatever is out of bounds is zero.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Window {
-    pub block: Block,
+pub(crate) struct PaddedCuboid {
+    pub block: Cuboid,
     pub bounds: [Bound; RANK],
 }
 
 /// What a plan wants of an operand.
-pub(super) struct Wishes<'a> {
+pub(super) struct Requirements<'a> {
     pub homes: Homes,
     /// The fewest elements that earn a tile.
     pub least: u64,
@@ -80,24 +108,27 @@ pub(super) struct Wishes<'a> {
     /// Whether it is copied into the plan's layout even if it could be sent as it is.
     pub always_staged: bool,
     /// Where it is transposed, if it has to be.
-    pub venue: Venue<'a>,
-    /// Its [`Wishes::fresh_layout`], if that is known already.
+    pub tile_choice: TileChoice<'a>,
+    /// Its [`Requirements::fresh_layout`], if that is known already.
     pub layout: Option<Layout>,
 }
 
-impl Wishes<'_> {
+impl Requirements<'_> {
     /// The layout for `tensor` if it has none.
     pub fn fresh_layout(&self, tensor: &Tensor, indexing: &Indexing) -> Layout {
+        let vector = tensor.dtype().vector_width();
         match indexing.is_expanded() {
-            true => Homes::spread(self.homes.order, tensor.shape(), self.least, self.tiles)
-                .layout(&Indexing::of(tensor.shape()), tensor.shape()),
+            true => {
+                Homes::spread(self.homes.order, tensor.shape(), (vector, self.least), self.tiles)
+                    .layout(&Indexing::of(tensor.shape()), tensor.shape())
+            }
             false => self.homes.layout(indexing, tensor.shape()),
         }
     }
 }
 
 /// An operand that vertices can read.
-pub(crate) struct Operand {
+pub(crate) struct ConvOperand {
     tensor: Tensor,
     indexing: Indexing,
     order: Order,
@@ -109,9 +140,9 @@ pub(crate) struct Operand {
 }
 
 /// The edges that one compute set has for an operand.
-pub(crate) type Edges = FxHashMap<Window, Edge>;
+pub(crate) type Edges = FxHashMap<PaddedCuboid, Edge>;
 
-impl Operand {
+impl ConvOperand {
     /// An operand that is read from wherever it is.
     pub fn in_place(tensor: Tensor, indexing: Indexing, order: Order) -> Self {
         Self { tensor, indexing, order, homes: None, needs_copy: false, grows: false }
@@ -123,13 +154,17 @@ impl Operand {
         transposes: &mut ComputeSet,
         tensor: &Tensor,
         indexing: Indexing,
-        mut wishes: Wishes,
+        mut requirements: Requirements,
     ) -> Result<Self> {
         let fresh = (!graph.is_mapped(tensor)).then(|| {
-            wishes.layout.take().unwrap_or_else(|| wishes.fresh_layout(tensor, &indexing.fused()))
+            requirements
+                .layout
+                .take()
+                .unwrap_or_else(|| requirements.fresh_layout(tensor, &indexing.fused()))
         });
-        let mut homes = wishes.homes;
+        let mut homes = requirements.homes;
         let wanted = wanted_run(&indexing, homes.order);
+        let is_ragged = ragged::is_ragged(&indexing, homes.order, tensor.dtype());
         let mut operand = Self::in_place(tensor.clone(), indexing.fused(), homes.order);
         let indexing = &operand.indexing;
         // An operand is stored at its real size, so one that grows is never in the plan's layout.
@@ -149,10 +184,19 @@ impl Operand {
             return Ok(Self { homes: Some(homes), ..operand });
         }
 
-        let is_scattered = wanted.is_some_and(|(axis, _)| groupings(graph, tensor, [axis]) == [1]);
-        if wishes.always_staged || wishes.receivers > MOST_RECEIVERS_OF_A_VIEW || is_scattered {
-            if let Some(wanted) = wanted {
-                operand.tensor = regrouped(graph, transposes, tensor, wanted, wishes.venue)?;
+        let wanted = wanted.map(|(axis, len)| Grouping::along(tensor, axis, len));
+        let own = wanted.and_then(|_| Grouping::of(graph, tensor));
+        let is_scattered = wanted.is_some_and(|wanted| {
+            own.is_none_or(|own| own.step != wanted.step || own.len.gcd(&wanted.extent) == 1)
+        });
+        let is_widely_sent = requirements.receivers > MOST_RECEIVERS_OF_A_VIEW;
+        if requirements.always_staged || is_widely_sent || is_scattered || is_ragged {
+            if is_ragged {
+                ragged::spread(&mut homes, (indexing, tensor), requirements.tiles);
+            }
+            if let Some(runs) = wanted.zip(own) {
+                operand.tensor =
+                    regrouped_as(graph, transposes, tensor, runs.into(), requirements.tile_choice)?;
             }
             (operand.homes, operand.needs_copy) = (Some(homes), true);
         }
@@ -190,7 +234,7 @@ impl Operand {
         let (mut listed, rest) =
             beside(zeros.tiles.len(), || list(0..middle), || list(middle..homes.cells.len()))?;
         listed.append(rest);
-        Ok(Some([Tensor::from_view(View::listed(listed), dtype), staged]))
+        Ok(Some([staged.with_view(View::listed(listed)), staged]))
     }
 
     /// An edge for `window`, in the operand's order. Its zeros are those of the first tile to ask.
@@ -198,7 +242,7 @@ impl Operand {
         &self,
         (set, edges): (&mut ComputeSet, &mut Edges),
         (zeros, tile): (&Zeros, TileId),
-        window: &Window,
+        window: &PaddedCuboid,
     ) -> Edge {
         if let Some(&edge) = edges.get(window) {
             return edge;
@@ -228,10 +272,14 @@ impl Operand {
     }
 }
 
-/// The axis of an operand that vertices which read it in `order` want innermost.
-fn wanted_run(indexing: &Indexing, order: Order) -> Option<Run> {
+/// The axis of an operand that vertices which read it in `order` want innermost, and how many of its
+/// entries together.
+fn wanted_run(indexing: &Indexing, order: Order) -> Option<(usize, u64)> {
     let axis = (0..FIELD).rfind(|&axis| order.grain[axis] > 1 && indexing.size(axis) > 1)?;
     let (source, len) = indexing.innermost(axis)?;
-    Some((source, len.gcd(&order.grain[axis]).gcd(&indexing.source_size(source))))
+    let (grain, size) = (order.grain[axis], indexing.source_size(source));
+    // If grains follow one axis from its start, only the last of them can be ragged.
+    let is_one_axis = indexing.digits_of(axis) == 1 && size > grain;
+    Some((source, if is_one_axis { grain } else { len.gcd(&grain).gcd(&size) }))
         .filter(|run| run.1 > 1)
 }

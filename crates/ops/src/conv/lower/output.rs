@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use ipusim_diagnostic::Result;
+use ipusim_graph::internal::*;
 use ipusim_graph::{Graph, Tensor};
-use ipusim_region::{Layout, TensorId, View};
+use ipusim_region::Layout;
 use ipusim_vertex::DType;
 
 use crate::conv::homes::{Homes, id_of, settle};
@@ -30,7 +31,7 @@ pub(crate) fn layout(
     if is_padded(homes, shape) {
         return Ok(homes.layout(&Indexing::of(&homes.shape()), &homes.shape()));
     }
-    let outside = Tensor::from_view(View::of_tensor(TensorId(0), &external.shape(shape)), dtype);
+    let outside = Tensor::placeholder(dtype, &external.shape(shape));
     Ok(homes.layout_under(indexing, external.internal(&outside, shape[GROUPS])?.view()))
 }
 

@@ -7,7 +7,7 @@ use ipusim_region::TileId;
 
 use crate::conv::axis::Axis;
 use crate::conv::geometry::{Geometry, MAX_AXES};
-use crate::conv::homes::{Dealt, Homes, Order, indices};
+use crate::conv::homes::{Homes, Order, Shares, indices};
 use crate::conv::indexing::{FIELD, RANK};
 use crate::conv::plan::{Pass, Plan, Splits};
 use crate::conv::rows::part;
@@ -25,7 +25,7 @@ pub(super) const FIELD_PART: usize = BATCH_PART + 1;
 pub(super) const OUT_PART: usize = FIELD_PART + MAX_AXES;
 const PARTS: usize = OUT_PART + 1;
 
-/// The number of a part along each axis. Channels count on through the serial rounds.
+/// The number of a part along each axis.
 pub(super) type PartIndex = [u64; PARTS];
 
 /// The axes of an output's cells.
@@ -53,7 +53,7 @@ pub(super) struct Partition {
 }
 
 impl Partition {
-    pub fn new(geometry: &Geometry, plan: &Plan, first_tile: u32) -> Self {
+    pub fn new(geometry: &Geometry, plan: &Plan, (first_tile, spans_ipus): (u32, bool)) -> Self {
         let (grouping, parallel) = (plan.method.grouping(), flat(&plan.splits));
         let axes = geometry.all_axes();
         let sizes = flat(&Splits {
@@ -67,13 +67,8 @@ impl Partition {
         let Grouping { groups, inputs, outputs } = grouping;
         let mut grains = flat(&Splits { groups, inputs, outputs, ..Splits::all(1) });
         grains[FIELD_PART + geometry.axes.len() - 1] = plan.field_grain;
-        let rounds = flat(&Splits {
-            inputs: plan.serial.inputs,
-            outputs: plan.serial.outputs,
-            ..Splits::all(1)
-        });
         let cuts = std::array::from_fn(|axis| {
-            let (size, grain, parts) = (sizes[axis], grains[axis], parallel[axis] * rounds[axis]);
+            let (size, grain, parts) = (sizes[axis], grains[axis], parallel[axis]);
             (0..=parts)
                 .map(|index| size.min(grain * part(size.div_ceil(grain), parts, index).start))
                 .collect()
@@ -82,6 +77,8 @@ impl Partition {
         // In a joint plan each pass numbers its tiles by group, then by the weights' rows.
         let mut nesting: [usize; PARTS] = std::array::from_fn(|axis| axis);
         match plan.joint {
+            // The tiles that sum each other's partials stay on one chip.
+            None if spans_ipus => nesting[IN_PART..OUT_PART].rotate_left(BATCH_PART - IN_PART),
             Some(Pass::TrainingBwd) => nesting[IN_PART..].rotate_left(1),
             Some(Pass::TrainingWu) => nesting[IN_PART..].rotate_right(1),
             _ => {}
@@ -108,11 +105,11 @@ impl Partition {
     }
 
     pub fn tile(&self, index: &PartIndex) -> TileId {
-        let along = |axis: usize| index[axis] % self.parallel[axis] * self.tile_strides[axis];
+        let along = |axis: usize| index[axis] * self.tile_strides[axis];
         TileId(self.first_tile + (0..PARTS).map(along).sum::<u64>() as u32)
     }
 
-    /// The parts of one round that have these numbers along these axes.
+    /// The parts that have these numbers along these axes.
     fn parts(
         &self,
         fixed: impl IntoIterator<Item = (usize, u64)>,
@@ -126,24 +123,17 @@ impl Partition {
         self.parts(fixed).map(|index| self.tile(&index)).collect()
     }
 
-    /// The parts that have partials of a cell of the output, in a round over the input channels.
-    pub fn contributors(
-        &self,
-        cell: [u64; RANK],
-        in_round: u64,
-    ) -> impl Iterator<Item = PartIndex> {
-        self.parts(OUTPUT_AXES.into_iter().zip(cell)).map(move |mut index| {
-            index[IN_PART] += in_round * self.parallel[IN_PART];
-            index
-        })
+    /// The parts that have partials of a cell of the output.
+    pub fn contributors(&self, cell: [u64; RANK]) -> impl Iterator<Item = PartIndex> {
+        self.parts(OUTPUT_AXES.into_iter().zip(cell))
     }
 
-    /// Each cell is dealt over the tiles that sum it, in whole vectors of `vector` partials.
+    /// Each cell is shared over the tiles that sum it, in whole vectors of `vector` partials.
     pub fn output_homes(&self, vector: u64) -> Homes {
         let order = Order::activations(self.grouping.groups, self.grouping.outputs);
         Homes::new(order, OUTPUT_AXES.map(|axis| self.cuts[axis].clone()), |cell, len| {
             let tiles = self.tiles(OUTPUT_AXES.into_iter().zip(cell));
-            Dealt::new(len, num_integer::lcm(order.area(), vector), 1, &tiles)
+            Shares::new(len, num_integer::lcm(order.area(), vector), 1, &tiles)
         })
     }
 
@@ -164,12 +154,12 @@ impl Partition {
     pub fn weight_homes(&self) -> Homes {
         let (order, least) = self.weight_order();
         Homes::new(order, WEIGHT_AXES.map(|axis| self.cuts[axis].clone()), |cell, len| {
-            Dealt::new(len, order.area(), least, &self.tiles(WEIGHT_AXES.into_iter().zip(cell)))
+            Shares::new(len, order.area(), least, &self.tiles(WEIGHT_AXES.into_iter().zip(cell)))
         })
     }
 
     /// Along each field axis the input is cut as the output is, or as the kernel is if that
-    /// spans more of it. A halo goes with one of the cells that read it.
+    /// spans more of it. A halo goes with the cell before it, as in PopLibs.
     pub fn input_homes(&self) -> Homes {
         let (order, least) = self.input_order();
         let mut followed = [GROUP_PART, BATCH_PART, IN_PART, 0, 0, 0].map(|axis| (axis, false));
@@ -181,9 +171,12 @@ impl Partition {
             ];
             terms.sort_by_key(|&(_, step, len)| -step.abs() * len as i64);
             let [(major, step, _), (_, minor_step, minor_len)] = terms;
-            let middle = minor_step * (minor_len as i64 - 1) / 2 - axis.offset;
+            let [low, high] =
+                [i64::min, i64::max].map(|end| end(minor_step * (minor_len as i64 - 1), 0));
+            // From where the outputs of a cell start to the first input that only they read.
+            let lead = if step > 0 { (high + 1 - step).max(low) } else { high + 1 } - axis.offset;
             let reads = |&cut: &u64| {
-                ((step * cut as i64 + middle) / axis.input_step).clamp(0, axis.input as i64) as u64
+                ((step * cut as i64 + lead) / axis.input_step).clamp(0, axis.input as i64) as u64
             };
             let own = &mut cuts[FIELD + index];
             *own = self.cuts[major + index].iter().map(reads).collect();
@@ -196,7 +189,7 @@ impl Partition {
             let fixed = followed.into_iter().zip(cell).map(|((axis, is_reversed), number)| {
                 (axis, if is_reversed { self.parallel[axis] - 1 - number } else { number })
             });
-            Dealt::new(len, order.area(), least, &self.tiles(fixed))
+            Shares::new(len, order.area(), least, &self.tiles(fixed))
         })
     }
 }

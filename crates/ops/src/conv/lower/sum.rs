@@ -1,15 +1,16 @@
 //! Sums the partials that several tiles have of the same outputs.
 
+use ipusim_codelets::cast;
 use ipusim_codelets::reduce::ReduceAdd;
-use ipusim_codelets::reduce::add::{self, Source};
-use ipusim_codelets::{Variant, cast};
+use ipusim_codelets::reduce::add::{self, ArraySource};
 use ipusim_diagnostic::Result;
+use ipusim_graph::internal::*;
 use ipusim_graph::{CodeletRef, ComputeSet};
 use ipusim_region::Piece;
 use ipusim_vertex::DType;
 
 use crate::conv::axis::len;
-use crate::conv::homes::{Dealt, Share};
+use crate::conv::homes::{Share, Shares};
 use crate::conv::plan::{Target, is_single_block};
 
 /// Adds the vertices of one stage.
@@ -24,20 +25,20 @@ pub(super) struct Summer {
 
 impl Summer {
     pub fn new(input: DType, output: DType, target: Target) -> Self {
-        let [list, single] = [Source::List, Source::Single]
+        let [list, single] = [ArraySource::List, ArraySource::Single]
             .map(|source| CodeletRef::new(ReduceAdd { input, output, source }));
-        let cast = CodeletRef::new(cast::Cast { from: input, to: output, variant: Variant::OneD });
+        let cast = CodeletRef::new(cast::Cast1D::new(input, output));
         Self { input, output, target, list, single, cast }
     }
 
     /// Each tile of `out` sums its own share of `arrays`.
-    pub fn add(&self, set: &mut ComputeSet, arrays: &[&Dealt], out: &Dealt) -> Result<()> {
+    pub fn add(&self, set: &mut ComputeSet, arrays: &[&Shares], out: &Shares) -> Result<()> {
         out.0.iter().try_for_each(|share| self.add_share(set, arrays, share))
     }
 
-    fn add_share(&self, set: &mut ComputeSet, arrays: &[&Dealt], share: &Share) -> Result<()> {
+    fn add_share(&self, set: &mut ComputeSet, arrays: &[&Shares], share: &Share) -> Result<()> {
         let (count, out) = (len(&share.places), share.edge(self.output));
-        let mut end_to_end = |arrays: &mut dyn Iterator<Item = &&Dealt>| {
+        let mut end_to_end = |arrays: &mut dyn Iterator<Item = &&Shares>| {
             let mut found = Vec::new();
             for (place, array) in (0..).step_by(count as usize).zip(arrays) {
                 array.locate(
@@ -53,7 +54,7 @@ impl Summer {
         } else if is_single_block(self.input, arrays.len() as u64, count, &self.target) {
             // The array that is on the tile already is read where it is.
             let is_here =
-                |array: &&Dealt| matches!(&array.0[..], [only] if only.tile == share.tile);
+                |array: &&Shares| matches!(&array.0[..], [only] if only.tile == share.tile);
             let own = arrays.iter().position(is_here).unwrap_or(0);
             let first = end_to_end(&mut arrays[own..=own].iter());
             let others = end_to_end(&mut arrays[..own].iter().chain(&arrays[own + 1..]));

@@ -6,16 +6,17 @@ use std::rc::Rc;
 use ipusim_codelets::conv::{self, Amp1x1, Blocks, OuterProduct, VerticalMac};
 use ipusim_codelets::fill;
 use ipusim_diagnostic::Result;
+use ipusim_graph::internal::*;
 use ipusim_graph::{CodeletRef, ComputeSet, Edge, Graph};
-use ipusim_region::{Piece, Split, TileId};
+use ipusim_region::{KEY, Piece, Split, TileId};
 use ipusim_vertex::DType;
 use rustc_hash::FxHashMap;
 
-use super::operand::{Edges, Operand, Window, Zeros};
+use super::operand::{ConvOperand, Edges, PaddedCuboid, Zeros};
 use super::partition::{FIELD_PART, IN_PART, KERNEL_PART, PartIndex, Partition};
 use crate::conv::axis::{Axis, Spans, len};
 use crate::conv::geometry::PerAxis;
-use crate::conv::homes::{Block, Dealt, Order, signed, unsigned, volume};
+use crate::conv::homes::{Cuboid, Order, Shares, signed, unsigned, volume};
 use crate::conv::indexing::{Bound, FIELD, GROUPS, INNER, OUTER};
 use crate::conv::lists::{Lists, Patch};
 use crate::conv::plan::Method;
@@ -31,8 +32,10 @@ struct Routine {
 
 /// What the vertices of one convolution read, and how.
 pub(super) struct Sources {
-    pub input: Operand,
-    pub weights: Operand,
+    pub input: ConvOperand,
+    pub weights: ConvOperand,
+    /// The type and the scale of each.
+    pub formats: [(DType, i8); 2],
     pub zeros: Zeros,
     pub partition: Partition,
     pub method: Method,
@@ -51,16 +54,16 @@ pub(super) struct Convolver<'a> {
 /// One tile's partials.
 #[derive(Clone, Copy)]
 pub(super) struct Partials<'a> {
-    pub block: &'a Block,
+    pub block: &'a Cuboid,
     pub order: Order,
-    pub home: &'a Dealt,
+    pub home: &'a Shares,
     pub dtype: DType,
 }
 
 /// What one vertex reads, and the equations of that alone.
 struct Reading {
-    input: Window,
-    weights: Window,
+    input: PaddedCuboid,
+    weights: PaddedCuboid,
     patch: Patch,
 }
 
@@ -76,14 +79,14 @@ impl Partials<'_> {
     }
 
     /// Some of its block, as (place in that part, place in the block).
-    fn places(&self, part: &Block) -> Piece {
+    fn places(&self, part: &Cuboid) -> Piece {
         self.order.within(self.block, self.order.nest(part))
     }
 }
 
-impl Window {
+impl PaddedCuboid {
     /// All of a block that has no padding.
-    pub fn of(block: Block) -> Self {
+    pub fn of(block: Cuboid) -> Self {
         Self { bounds: block.each_ref().map(|side| unsigned(side).into()), block }
     }
 
@@ -93,12 +96,9 @@ impl Window {
 }
 
 impl Sources {
-    /// Whether any vertex may read zeros.
-    pub fn are_padded(&self) -> bool {
-        matches!(self.method, Method::Slic(_))
-            || self.method.window(0, self.axes) > 1
-            || self.input.is_read_with_padding()
-            || self.weights.is_read_with_padding()
+    /// Whether a pass over several kernel positions needs zeros around what its tile is sent.
+    pub fn are_padded_on_tiles(&self) -> bool {
+        matches!(self.method, Method::Slic(_)) || self.method.window(0, self.axes) > 1
     }
 }
 
@@ -149,11 +149,11 @@ impl<'a> Convolver<'a> {
     }
 
     /// What the outputs `out` need; `None` if they get no product from this part.
-    fn reading(&self, partition: &Partition, index: &PartIndex, out: &Block) -> Option<Reading> {
+    fn reading(&self, partition: &Partition, index: &PartIndex, out: &Cuboid) -> Option<Reading> {
         let channels =
             Some(signed(&partition.range(index, IN_PART))).filter(|range| !range.is_empty())?;
         let [mut input, mut weights] = [OUTER, INNER].map(|outer| {
-            Window::of([
+            PaddedCuboid::of([
                 out[GROUPS].clone(),
                 out[outer].clone(),
                 channels.clone(),
@@ -243,12 +243,15 @@ impl<'a> Convolver<'a> {
         &mut self,
         set: &mut ComputeSet,
         tile: TileId,
-        windows: [&Window; 2],
+        windows: [&PaddedCuboid; 2],
     ) -> [Edge; 2] {
-        let Sources { input, weights, zeros, .. } = self.sources;
+        let Sources { input, weights, formats, zeros, .. } = self.sources;
         let operands = [input, weights];
         [0, 1].map(|which| {
-            operands[which].edge((set, &mut self.edges[which]), (zeros, tile), windows[which])
+            let (dtype, scale) = formats[which];
+            let edge =
+                operands[which].edge((set, &mut self.edges[which]), (zeros, tile), windows[which]);
+            edge.formatted(dtype, scale)
         })
     }
 
@@ -309,8 +312,11 @@ impl<'a> Convolver<'a> {
                     .into_iter()
                     .for_each(|block| block[GROUPS] = group..group + 1);
                 (input[row], out[row]) = (share.clone(), share);
-                let [input, weights] =
-                    self.operand_edges(set, tile, [&Window::of(input), &Window::of(weights)]);
+                let [input, weights] = self.operand_edges(
+                    set,
+                    tile,
+                    [&PaddedCuboid::of(input), &PaddedCuboid::of(weights)],
+                );
                 let outs = Vec::from_iter(
                     partials.block[INNER].clone().step_by(step as usize).map(|first| {
                         out[INNER] = first..first + step;
@@ -327,14 +333,14 @@ impl<'a> Convolver<'a> {
 }
 
 /// Zeroes a part of a tile's partials that no product reaches.
-fn clear(graph: &Graph, set: &mut ComputeSet, partials: Partials, block: &Block) -> Result<()> {
+fn clear(graph: &Graph, set: &mut ComputeSet, partials: Partials, block: &Cuboid) -> Result<()> {
     let (dtype, places) = (partials.dtype, partials.places(block));
-    let codelet = CodeletRef::new(fill::Fill { dtype, list: false });
+    let codelet = CodeletRef::shared(fill::codelet(dtype, false));
     let workers = if block == partials.block { graph.machine().workers().into() } else { 1 };
     for share in Split::new(volume(block), dtype.vector_width(), workers, 1).parts() {
         let mut found = Vec::new();
-        places.clip(0, signed(&share), &mut |piece| {
-            partials.home.locate(piece.shifted(0, -(share.start as i64)), &mut found);
+        places.clip(KEY, signed(&share), &mut |piece| {
+            partials.home.locate(piece.shifted(KEY, -(share.start as i64)), &mut found);
         });
         let out = set.region(dtype, found);
         set.vertex(&codelet, partials.tile())

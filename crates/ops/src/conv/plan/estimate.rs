@@ -1,13 +1,13 @@
 //! The planner's guess at the cycles and the memory of the fullest tile. Its constants are
 //! those of PopLibs' planner.
 
-use ipusim_codelets::conv::{Amp, Blocks};
-use ipusim_codelets::reduce::add::Source;
+use ipusim_codelets::conv::{Amp, Blocks, Slic};
+use ipusim_codelets::reduce::add::ArraySource;
 use ipusim_codelets::reduce::{ReduceAdd, accumulator_width};
 use ipusim_vertex::DType::{self, F16};
 
 use super::method::BlockCost;
-use super::{Method, Options, Pass, Plan, Serial, Splits, Target};
+use super::{MEBIBYTE, Method, Options, Pass, Plan, Serial, Splits, Target};
 use crate::conv::axis::{Axis, len};
 use crate::conv::geometry::{Geometry, PerAxis};
 use crate::conv::transform::Transform;
@@ -21,8 +21,6 @@ const ADD_ENTRY: u64 = 359;
 const ADD_PER_VECTOR: u64 = 3;
 /// The bytes that a copy moves in a cycle at best.
 const COPY_BYTES: u64 = 8;
-/// What SLIC keeps besides a second block of outputs.
-const SLIC_BUFFER_BYTES: u64 = 200;
 /// Memory is allocated in elements of this size.
 const MEMORY_ELEMENT_BYTES: u64 = 16 << 10;
 /// A block of received partials may take less than one in so many of a tile's bytes.
@@ -183,7 +181,7 @@ impl<'a> Candidate<'a> {
         let output_moves = odd != conv_update
             || (folded || combined || padded[1] != channels[1])
             || (layer_apart && is_update);
-        let (full, vector) = (Amp::depth(geometry.dtype), geometry.dtype.vector_width());
+        let (full, vector) = (Amp::depth(geometry.result_type()), geometry.dtype.vector_width());
         let transposed_later = pass == Some(Pass::TrainingFwd) && !is_layer;
         let only = |elements: u64, applies: bool| elements * u64::from(applies);
         Moves {
@@ -210,6 +208,28 @@ impl<'a> Candidate<'a> {
         let steps = products.product::<f64>() * (groups * inputs * batch * outputs) as f64;
         let vertices = steps * self.method.least_cycles() / self.target.tiles as f64;
         self.serial.rounds() * (vertices as u64 + self.move_cost(self.target.tiles).cycles)
+    }
+
+    /// No more than the bytes of any split: its copies, or an even share of its weights and partials.
+    pub fn least_bytes(&self) -> u64 {
+        let (Splits { groups, inputs, kernel, outputs, .. }, grouping) =
+            (self.grains, self.method.grouping());
+        let channels = (groups * grouping.groups) as f64 * (outputs * grouping.outputs) as f64;
+        let weights =
+            kernel.iter().product::<u64>() * inputs * grouping.inputs * self.geometry.dtype.size();
+        let partials = self.grains.positions() * self.method.partials().size();
+        let share = channels * (weights + partials) as f64 / self.target.tiles as f64;
+        (share as u64).saturating_sub(1).max(self.move_cost(self.target.tiles).bytes)
+    }
+
+    /// No more than the bytes of a tile with this footprint and so many blocks. Its inputs and
+    /// partials have a fixed product, so their sum is least when they are equal.
+    pub fn least_bytes_of(&self, footprint: &Footprint, blocks: u64) -> u64 {
+        let channels = blocks as f64 * self.method.grouping().product() as f64;
+        let (size, partial_size) = (self.geometry.dtype.size(), self.method.partials().size());
+        let product = (footprint.inputs * size) as f64 * (footprint.outputs * partial_size) as f64;
+        let bytes = (footprint.taps * size) as f64 * channels + 2.0 * (product * channels).sqrt();
+        (bytes as u64).saturating_sub(1)
     }
 
     /// The rounds, and no more than the cycles that each spends on copies.
@@ -261,13 +281,13 @@ impl<'a> Candidate<'a> {
         (zero_inputs <= u32::MAX.into()).then_some(footprint)
     }
 
-    /// The estimate, unless its cycles are above `limit`.
+    /// The estimate, unless its cycles are above the `limit` for a plan of so many bytes or more.
     pub fn estimate(
         &self,
         footprint: &Footprint,
         splits: &Splits,
         blocks: Blocks,
-        limit: u64,
+        limit: impl Fn(u64) -> Option<u64>,
     ) -> Option<Estimate> {
         let (grouping, target, rounds) =
             (self.method.grouping(), self.target, self.serial.rounds());
@@ -280,6 +300,9 @@ impl<'a> Candidate<'a> {
         let [weights, zero_weights] =
             [footprint.taps, footprint.zero_taps].map(|taps| taps * in_channels * out_channels);
         let partials = footprint.outputs * groups * out_channels;
+        let mut bytes =
+            (input + zero_input + weights + zero_weights) * size + partials * partial_size;
+        let limit = limit(bytes)?;
 
         // Neighbours that want the same input listen to it together, on their shared bus.
         let shares_bus = splits.outputs.is_multiple_of(target.tiles_per_bus)
@@ -289,14 +312,13 @@ impl<'a> Candidate<'a> {
         let mut cycles = footprint.cost.at(blocks)
             + ((input - input / splits.outputs + zero_input) * size).div_ceil(input_rate)
             + ((weights - weights / splits.positions() + zero_weights) * size).div_ceil(rate)
-            + (partials * partial_size).div_ceil(rate);
+            + (partials * partial_size).div_ceil(rate)
+            + self.link_cost(splits, [input * size, weights * size, partials * partial_size]);
         if cycles.saturating_mul(rounds) > limit {
             return None;
         }
-        let mut bytes =
-            (input + zero_input + weights + zero_weights) * size + partials * partial_size;
         if matches!(self.method, Method::Slic(_)) {
-            bytes += partials / blocks.groups * partial_size + SLIC_BUFFER_BYTES;
+            bytes += partials / blocks.groups * partial_size + Slic::SPARE_BYTES;
         }
         for part in [self.reduction_cost(partials, splits.depth()), self.move_cost(splits.tiles())]
         {
@@ -307,9 +329,34 @@ impl<'a> Candidate<'a> {
         (cycles <= limit).then_some(Estimate { cycles, bytes: bytes + serial.bytes })
     }
 
+    /// The cycles for a chip to get what other chips hold, given a tile's bytes of the input, the
+    /// weights and the partials. Chips take consecutive tiles, so they cut the axes from the
+    /// outermost on, and what does not vary along an axis is shared by the chips that cut it.
+    fn link_cost(&self, splits: &Splits, [input, weights, partials]: [u64; 3]) -> u64 {
+        let (tiles, chip) = (splits.tiles(), self.target.tiles_per_ipu);
+        if tiles <= chip {
+            return 0;
+        }
+        let axes = [
+            (splits.groups, 0),
+            (splits.positions(), weights),
+            (splits.depth(), partials),
+            (splits.outputs, input),
+        ];
+        let (mut ipus, mut bytes) = (tiles as f64 / chip as f64, 0.0);
+        for (place, (parts, shared)) in axes.into_iter().enumerate() {
+            let ways = ipus.min(parts as f64).max(1.0);
+            // The tiles of a chip that share one copy get it together; but each has its own partials.
+            let together = if place == 2 { 1.0 } else { parts as f64 / ways };
+            bytes += shared as f64 * chip as f64 / together * (1.0 - 1.0 / ways);
+            ipus /= ways;
+        }
+        (bytes / MEBIBYTE as f64 * self.target.link_cycles as f64) as u64
+    }
+
     fn cast_cycles(&self, len: u64) -> u64 {
         let workers = self.target.workers;
-        let needed = self.method.partials() != self.geometry.dtype;
+        let needed = self.method.partials() != self.geometry.result_type();
         u64::from(needed) * workers * (CAST_ENTRY + len.div_ceil(workers).div_ceil(2))
     }
 
@@ -325,9 +372,10 @@ impl<'a> Candidate<'a> {
             let next = next_depth(depth);
             let arrays = depth.div_ceil(next);
             len = len.div_ceil(arrays);
-            let output = if next == 1 && !keeps_partials { self.geometry.dtype } else { input };
+            let output =
+                if next == 1 && !keeps_partials { self.geometry.result_type() } else { input };
             let single = is_single_block(input, arrays, len, target);
-            let source = if single { Source::Single } else { Source::List };
+            let source = if single { ArraySource::Single } else { ArraySource::List };
             cost.cycles += ReduceAdd { input, output, source }.cost(arrays, len, target.workers);
             cost.bytes = cost.bytes.max(len * arrays * input.size());
             if next > 1 {
@@ -388,7 +436,8 @@ impl<'a> Candidate<'a> {
     pub fn plan(&self, splits: Splits) -> Option<Plan> {
         let tile = self.tile(&splits);
         let blocks = Blocks::new(tile.groups, tile.inputs, tile.outputs);
-        let estimate = self.estimate(&self.footprint(&splits)?, &splits, blocks, u64::MAX)?;
+        let estimate =
+            self.estimate(&self.footprint(&splits)?, &splits, blocks, |_| Some(u64::MAX))?;
         let Self { method, serial, field_grain, joint, .. } = *self;
         let (transform, Estimate { cycles, bytes }) = (self.transform.clone(), estimate);
         Some(Plan {
@@ -400,6 +449,7 @@ impl<'a> Candidate<'a> {
             joint,
             estimate: cycles,
             bytes,
+            is_bound: false,
         })
     }
 }

@@ -38,8 +38,9 @@ pub(super) fn plan_layer(
     let apart =
         keys.each_ref().map(|(geometry, options, _)| search::best(geometry, *options, target));
     let limit = apart.iter().map(|plan| Some(plan.as_ref()?.estimate)).sum::<Option<u64>>();
-    let joint =
-        limit.filter(|_| options.method.is_none()).and_then(|limit| best_joint(&keys, limit));
+    let joint = limit
+        .filter(|_| options.method.is_none() && !target.spans_ipus())
+        .and_then(|limit| best_joint(&keys, limit));
     keys.into_iter().zip(joint.map_or(apart, |plans| plans.map(Some))).collect()
 }
 

@@ -80,6 +80,12 @@ impl Method {
     pub(super) fn candidates(geometry: &Geometry, options: Options, target: &Target) -> Vec<Self> {
         let (input, partials, axes) = (geometry.dtype, options.partials, &geometry.axes);
         let mut found = Vec::from_iter(amp_candidates(input, partials, target));
+        if input.is_f8() {
+            // Their vertices use all the units.
+            found.retain(|method| method.grouping().outputs == target.units(input, partials));
+            found.retain(|method| options.method.is_none_or(|kind| kind == method.kind()));
+            return found;
+        }
         let one_pass = geometry.inputs <= Amp::depth(input) && axes.iter().all(|a| a.kernel == 1);
         if (input, partials) == (F16, F32) && one_pass {
             // A single pass rounds once, so it may write f16 at once.
@@ -164,7 +170,7 @@ impl Method {
     pub(super) fn least_cycles(self) -> f64 {
         match self {
             Self::Amp(AmpNx1 { amp, in_channels }) => {
-                let rate = amp.units * if amp.input == F16 { 4 } else { 1 };
+                let rate = amp.units * if amp.input == F32 { 1 } else { amp.input.vector_width() };
                 (in_channels * amp.out_channels) as f64 / rate as f64
             }
             Self::Slic(slic) => 1.0 / slic.chains as f64,

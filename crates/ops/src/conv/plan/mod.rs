@@ -15,7 +15,7 @@ mod tests;
 use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
-use ipusim_machine::Machine;
+use ipusim_machine::{Bytes, Machine};
 use ipusim_vertex::DType;
 use rustc_hash::FxHashMap;
 
@@ -48,9 +48,13 @@ pub(crate) struct Options {
     pub partials: DType,
     /// The bytes of a tile that temporaries should stay within.
     pub memory: u64,
+    /// Whether that is less than was asked for, so that the graph fits.
+    pub is_lowered: bool,
     pub pass: Option<Pass>,
     pub method: Option<ConvMethod>,
 }
+
+const MEBIBYTE: u64 = 1 << 20;
 
 /// What a plan depends on of the machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,14 +64,21 @@ pub(crate) struct Target {
     bytes_per_tile: u64,
     exchange_rate: u64,
     tiles_per_bus: u64,
-    /// For f16 with f16 partials, f16 with f32 partials, and f32.
-    units: [u64; 3],
+    /// For f16 with f16 partials, f16 with f32 partials, f32, and 8-bit floats.
+    units: [u64; 4],
+    tiles_per_ipu: u64,
+    /// The cycles that a mebibyte takes to leave or enter a chip.
+    link_cycles: u64,
 }
 
 impl Target {
     pub fn new(machine: &Machine, tiles: u32) -> Self {
-        let units =
-            [machine.amp_units_f16_f16(), machine.amp_units_f16_f32(), machine.amp_units_f32_f32()];
+        let units = [
+            machine.amp_units_f16_f16(),
+            machine.amp_units_f16_f32(),
+            machine.amp_units_f32_f32(),
+            machine.amp_units_f8_f16(),
+        ];
         Self {
             tiles: tiles.into(),
             workers: machine.workers().into(),
@@ -75,11 +86,19 @@ impl Target {
             exchange_rate: machine.exchange_bytes_per_cycle().0,
             tiles_per_bus: machine.tiles_per_bus().into(),
             units: units.map(u64::from),
+            tiles_per_ipu: machine.tiles_per_ipu().into(),
+            link_cycles: machine.link_time(Bytes(MEBIBYTE), None).0,
         }
     }
 
+    /// Whether its tiles are more than one chip has.
+    pub fn spans_ipus(&self) -> bool {
+        self.tiles > self.tiles_per_ipu
+    }
+
     fn units(&self, input: DType, partials: DType) -> u64 {
-        self.units[usize::from(input == DType::F32) + usize::from(partials == DType::F32)]
+        let wide = usize::from(input == DType::F32) + usize::from(partials == DType::F32);
+        self.units[if input.is_f8() { 3 } else { wide }]
     }
 }
 
@@ -146,6 +165,8 @@ pub(crate) struct Plan {
     pub estimate: u64,
     /// The planner's guess at the temporaries of a tile.
     pub bytes: u64,
+    /// Whether a quicker plan needs too much memory.
+    pub is_bound: bool,
 }
 
 type Key = (Geometry, Options, Target);
@@ -177,6 +198,11 @@ pub(crate) fn plan(geometry: &Geometry, options: Options, target: Target) -> Opt
 }
 
 impl Plan {
+    /// How often `memory` must double to hold its temporaries.
+    pub fn doublings(&self, memory: u64) -> u32 {
+        search::doublings(self.bytes, memory)
+    }
+
     /// The plan in words, for a convolution of `axes` field axes.
     pub fn describe(&self, axes: usize) -> impl fmt::Display {
         let Splits { groups, inputs, kernel, batch, field, outputs } = self.splits;

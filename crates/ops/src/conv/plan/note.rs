@@ -21,24 +21,38 @@ pub(crate) struct Choice {
 }
 
 pub(crate) fn note(choices: Vec<Choice>) -> PlanNote {
-    let summaries = Vec::from_iter(choices.iter().map(|choice| choice.describe(&choice.plan)));
-    let flops = choices.iter().map(|choice| choice.geometry.flops()).sum();
+    let summaries = Vec::from_iter(choices.iter().map(Choice::summary));
+    let flops = choices.iter().map(|choice| choice.flops()).sum();
     let at_peak = choices.iter().map(Choice::peak_tile_cycles).sum();
     let rank = move || choices.iter().flat_map(Choice::ranking).collect();
     PlanNote::new(summaries.join(" | "), (flops, at_peak), rank)
 }
 
 impl Choice {
-    fn describe(&self, plan: &Plan) -> String {
-        format!("{}: {}", self.geometry, plan.describe(self.geometry.axes.len()))
+    fn summary(&self) -> String {
+        let share = self.options.memory as f64 / self.target.bytes_per_tile as f64;
+        let lowered =
+            self.options.is_lowered.then(|| format!("; available_memory lowered to {share:.2}"));
+        self.describe(&self.plan) + &lowered.unwrap_or_default()
     }
 
-    /// A unit takes in four f16 or one f32 in a cycle.
+    fn describe(&self, plan: &Plan) -> String {
+        let is_narrowed = plan.method.partials().size() < self.options.partials.size();
+        let why = if is_narrowed { "; f16 partials, since one pass sums everything" } else { "" };
+        format!("{}: {}{why}", self.geometry, plan.describe(self.geometry.axes.len()))
+    }
+
+    /// Those of one run of its step.
+    fn flops(&self) -> u64 {
+        self.geometry.flops() / self.plan.serial.rounds()
+    }
+
+    /// A unit takes in eight f8, four f16 or one f32 in a cycle.
     fn peak_tile_cycles(&self) -> f64 {
         let dtype = self.geometry.dtype;
         let units = self.target.units(dtype, self.plan.method.partials());
-        let inputs = if dtype == DType::F16 { 4 } else { 1 };
-        self.geometry.flops() as f64 / (2 * units * inputs) as f64
+        let inputs = if dtype == DType::F32 { 1 } else { dtype.vector_width() };
+        self.flops() as f64 / (2 * units * inputs) as f64
     }
 
     /// Each runner-up is the best plan whose vertex or transform differs from all those before it.

@@ -3,6 +3,7 @@
 //! A branch is dropped only if it is strictly worse than a plan already found, and ties go to the
 //! first candidate, so the result does not depend on the order in which threads finish.
 
+use std::cmp::Ordering;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ipusim_codelets::conv::Blocks;
@@ -34,8 +35,40 @@ pub(crate) fn useful_splits(grains: u64, most: u64) -> Vec<(u64, u64)> {
 }
 
 /// How often `memory` must double to hold `bytes`.
-fn doublings(bytes: u64, memory: u64) -> u32 {
+pub(super) fn doublings(bytes: u64, memory: u64) -> u32 {
     if bytes <= memory { 0 } else { bytes.div_ceil(memory.max(1)).next_power_of_two().ilog2() }
+}
+
+/// The score of the best plan so far, of any candidate, which threads share.
+struct Best {
+    memory: u64,
+    /// The [`doublings`] in the top bits, and the cycles in the rest.
+    packed: AtomicU64,
+}
+
+impl Best {
+    const CYCLE_BITS: u32 = 57;
+    const MOST_CYCLES: u64 = (1 << Self::CYCLE_BITS) - 1;
+
+    /// The most cycles with which a plan of `bytes` or more is no worse; `None` if with none.
+    fn limit(&self, bytes: u64) -> Option<u64> {
+        let best = self.packed.load(Relaxed);
+        match u64::from(doublings(bytes, self.memory)).cmp(&(best >> Self::CYCLE_BITS)) {
+            Ordering::Less => Some(u64::MAX),
+            Ordering::Equal if best & Self::MOST_CYCLES == Self::MOST_CYCLES => Some(u64::MAX),
+            Ordering::Equal => Some(best & Self::MOST_CYCLES),
+            Ordering::Greater => None,
+        }
+    }
+
+    fn may_be_met(&self, bytes: u64, cycles: u64) -> bool {
+        self.limit(bytes).is_some_and(|limit| cycles <= limit)
+    }
+
+    fn note(&self, (doublings, cycles, _): Score) {
+        let packed = u64::from(doublings) << Self::CYCLE_BITS | cycles.min(Self::MOST_CYCLES);
+        self.packed.fetch_min(packed, Relaxed);
+    }
 }
 
 pub(super) fn best(geometry: &Geometry, options: Options, target: Target) -> Option<Plan> {
@@ -73,25 +106,30 @@ pub(super) fn best_besides(
     if unbounded.as_ref().is_some_and(|plan| plan.bytes <= options.memory) {
         return unbounded;
     }
-    search(options.memory, &|transform| {
+    let bound = search(options.memory, &|transform| {
         let outputs = if transform.swap { geometry.batch } else { geometry.outputs };
         let rounds =
             |channels: u64| (2..=MOST_SERIAL_ROUNDS).filter(move |&n| channels.is_multiple_of(n));
         let by_outputs = rounds(outputs).map(|outputs| Serial { outputs, ..Serial::NONE });
         let by_inputs = rounds(geometry.inputs).map(|inputs| Serial { inputs, ..Serial::NONE });
         std::iter::once(Serial::NONE).chain(by_outputs).chain(by_inputs).collect()
-    })
+    });
+    bound.map(|plan| Plan { is_bound: true, ..plan })
 }
 
 fn best_of(candidates: &[Candidate], memory: u64, parallel: bool) -> Option<Plan> {
-    let mut order = Vec::from_iter(candidates.iter().map(Candidate::least_cycles).zip(0..));
+    let least = |candidate: &Candidate| {
+        let bytes = candidate.least_bytes();
+        (doublings(bytes, memory), candidate.least_cycles(), bytes)
+    };
+    let mut order = Vec::from_iter(candidates.iter().map(least).zip(0..));
     order.sort_unstable();
-    let limit = AtomicU64::new(u64::MAX);
-    let try_one = |(least, index): (u64, usize)| {
-        if least > limit.load(Relaxed) {
+    let so_far = Best { memory, packed: AtomicU64::new(u64::MAX) };
+    let try_one = |((_, cycles, bytes), index): (Score, usize)| {
+        if !so_far.may_be_met(bytes, cycles) {
             return None;
         }
-        let (score, splits) = Search::run(&candidates[index], memory, &limit)?;
+        let (score, splits) = Search::run(&candidates[index], &so_far)?;
         Some(((score, index), splits))
     };
     let ((_, index), splits) = match parallel {
@@ -118,9 +156,8 @@ fn shaping_axis(splits: &mut Splits, index: usize) -> &mut u64 {
 /// The search over one candidate's splits.
 struct Search<'a> {
     candidate: &'a Candidate<'a>,
-    memory: u64,
-    /// The cycles of the best plan so far, of any candidate, that is within the memory bound.
-    limit: &'a AtomicU64,
+    so_far: &'a Best,
+    least_bytes: u64,
     least_tiles: u64,
     rounds: u64,
     least_moves: u64,
@@ -130,7 +167,7 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn run(candidate: &'a Candidate, memory: u64, limit: &'a AtomicU64) -> Option<(Score, Splits)> {
+    fn run(candidate: &'a Candidate, so_far: &'a Best) -> Option<(Score, Splits)> {
         let (mut grains, tiles) = (candidate.grains, candidate.target.tiles);
         grains.kernel[candidate.geometry.axes.len() - 1] = 1;
         let shaping =
@@ -141,10 +178,25 @@ impl<'a> Search<'a> {
         {
             splits.retain(|&(_, blocks)| loops || blocks == 1);
         }
-        let least_tiles = (tiles / 2).min(grains.tiles() / MOST_GRAINS_ON_A_SPARSE_PLAN);
+        // An op has several chips only if it was told to use them, or needs their memory.
+        let on_every_chip = match candidate.target.spans_ipus() {
+            true => (tiles + 1 - candidate.target.tiles_per_ipu).min(tiles - tiles / 4),
+            false => 0,
+        };
+        let least_tiles =
+            (tiles / 2).max(on_every_chip).min(grains.tiles() / MOST_GRAINS_ON_A_SPARSE_PLAN);
         let (rounds, least_moves) = candidate.rounds_and_least_moves();
-        let search =
-            Self { candidate, memory, limit, least_tiles, rounds, least_moves, shaping, channels };
+        let least_bytes = candidate.least_bytes();
+        let search = Self {
+            candidate,
+            so_far,
+            least_bytes,
+            least_tiles,
+            rounds,
+            least_moves,
+            shaping,
+            channels,
+        };
         let mut best = None;
         search.shape(Splits::all(1), 0, tiles, &mut best);
         best
@@ -174,7 +226,9 @@ impl<'a> Search<'a> {
         }
         let Some(footprint) = candidate.footprint(&splits) else { return };
         let least = footprint.cost.at_least(blocks.div_ceil(room)) + self.least_moves;
-        if least.saturating_mul(self.rounds) > self.limit.load(Relaxed) {
+        let bytes =
+            candidate.least_bytes_of(&footprint, blocks.div_ceil(room)).max(self.least_bytes);
+        if !self.so_far.may_be_met(bytes, least.saturating_mul(self.rounds)) {
             return;
         }
         let fitting = |axis: usize, room: u64| {
@@ -189,15 +243,15 @@ impl<'a> Search<'a> {
                     }
                     (splits.groups, splits.inputs, splits.outputs) = (groups, inputs, outputs);
                     let blocks = Blocks::new(group_blocks, in_blocks, out_blocks);
-                    let limit = self.limit.load(Relaxed);
+                    let limit = |bytes: u64| self.so_far.limit(bytes.max(self.least_bytes));
                     let Some(found) = candidate.estimate(&footprint, &splits, blocks, limit) else {
                         continue;
                     };
-                    let score = (doublings(found.bytes, self.memory), found.cycles, found.bytes);
+                    let score =
+                        (doublings(found.bytes, self.so_far.memory), found.cycles, found.bytes);
                     if best.is_none_or(|(best, _)| score < best) {
                         *best = Some((score, splits));
-                        self.limit
-                            .fetch_min(if score.0 == 0 { score.1 } else { u64::MAX }, Relaxed);
+                        self.so_far.note(score);
                     }
                 }
             }

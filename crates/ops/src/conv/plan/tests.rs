@@ -8,7 +8,7 @@ use crate::conv::transform::defer_dilation;
 fn planned(machine: &str, geometry: &Geometry, pass: Option<Pass>) -> Arc<Plan> {
     let machine = Machine::named(machine).unwrap();
     let memory = (0.6 * machine.bytes_per_tile().0 as f64) as u64;
-    let options = Options { partials: F32, memory, pass, method: None };
+    let options = Options { partials: F32, memory, is_lowered: false, pass, method: None };
     let target = Target::new(&machine, machine.tiles_per_ipu());
     plan(&defer_dilation(geometry).0, options, target).unwrap()
 }
@@ -66,7 +66,8 @@ fn deep_sums_take_several_stages() {
 #[test]
 fn the_plan_does_not_depend_on_the_threads() {
     let layer = Geometry::square([48, 64], 35, 5, 1, [2, 2]).weight_gradient();
-    let options = Options { partials: F32, memory: 20_000, pass: None, method: None };
+    let options =
+        Options { partials: F32, memory: 20_000, is_lowered: false, pass: None, method: None };
     let target = Target::new(&Machine::named("gc2").unwrap(), 300);
     let plans = [1, 4].map(|threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();

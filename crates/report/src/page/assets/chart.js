@@ -14,7 +14,7 @@ function verticalAxis(pen, width, height, colours, most, format) {
 }
 
 /**
- * `state()` gives `values`, and perhaps a `limit` and the index that is `chosen`. Where several
+ * `state()` gives `values`, and perhaps a `limit`, the index that is `chosen` and that of the `peak`. Where several
  * bars share a pixel, the tallest stands for them.
  */
 function barChart({ id, label, height, format, state, describe, choose }) {
@@ -29,11 +29,11 @@ function barChart({ id, label, height, format, state, describe, choose }) {
     x >= MARGIN.left && x < MARGIN.left + span() ? tallestAt(state().values, Math.floor(x - MARGIN.left), span()) : null;
 
   function paint(pen, width, height, colours) {
-    const { values, limit, chosen, colour = "compute" } = state();
+    const { values, limit, chosen, peak, colour = "compute" } = state();
     const [pixels, most] = [span(), greatest(values)];
     // A limit far above every bar would flatten them all.
     const showsLimit = limit && limit < 8 * most;
-    const heightOf = verticalAxis(pen, width, height, colours, 1.08 * Math.max(most, showsLimit ? limit : 0), format);
+    const heightOf = verticalAxis(pen, width, height, colours, 1.16 * Math.max(most, showsLimit ? limit : 0), format);
     for (let x = 0; x < pixels; x++) {
       const value = values[tallestAt(values, x, pixels)];
       const top = heightOf(value);
@@ -48,8 +48,16 @@ function barChart({ id, label, height, format, state, describe, choose }) {
     if (limit) {
       const [text, y] = showsLimit ? [`limit ${format(limit)}`, heightOf(limit) - 8] : [`the limit, ${format(limit)}, is far above`, 6];
       const room = pen.measureText(text).width + 8;
-      fill(pen, colours.card, width - MARGIN.right - room, y - 7, room, 14);
-      write(pen, text, width - MARGIN.right, y, "right", showsLimit ? colours.ink : colours.muted);
+      // It keeps clear of the peak's mark.
+      const x = peak != null && middleOf(peak) > width / 2 ? MARGIN.left : width - MARGIN.right - room;
+      fill(pen, colours.card, x, y - 7, room, 14);
+      write(pen, text, x + 4, y, "left", showsLimit ? colours.ink : colours.muted);
+    }
+    if (peak != null) {
+      const [x, y, text] = [middleOf(peak), heightOf(values[peak]) - 7, `peak ${format(values[peak])}`];
+      const isLate = x > width / 2;
+      write(pen, "▼", x, y, "center", colours.ink);
+      write(pen, text, x + (isLate ? -8 : 8), y, isLate ? "right" : "left", colours.ink);
     }
     if (chosen != null) fill(pen, colours.ink, middleOf(chosen) - 1, MARGIN.top, 2, heightOf(0) - MARGIN.top);
   }

@@ -1,4 +1,4 @@
-// What every page needs: its data, elements, numbers, colours and canvases.
+// What every page needs: its data, its address, elements, numbers, colours and canvases.
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
@@ -17,18 +17,57 @@ const card = (title, controls, ...children) =>
 const note = (text) => element("p.note", {}, text);
 const swatch = (colour) => element("span.swatch", { style: `background: ${colour}` });
 
-/** `alignment` has `<` or `>` for each column. A row may have `choose`, which a click calls. */
+const button = (id, text, onclick, more = {}) => element("button", { id, onclick, ...more }, text);
+
+/** Text that may wrap after the signs in a long name, and so never needs to within a word. */
+const breakable = (text) =>
+  typeof text === "string" ? text.split(/(?<=[/+])/).flatMap((part, index) => [index > 0 && element("wbr"), part]) : text;
+
+/**
+ * `alignment` has `<` or `>` for each column. A row may have `choose`, which a click calls, and
+ * then has an `id`, by which it keeps the focus.
+ */
 function table(alignment, header, rows) {
   const cells = (tag, row) =>
-    row.map((cell, column) => element(alignment[column] === ">" ? `${tag}.number` : `${tag}.name`, {}, cell));
+    row.map((cell, column) => element(alignment[column] === ">" ? `${tag}.number` : `${tag}.name`, {}, breakable(cell)));
   const body = rows.map((row) => {
     const line = element(row.isChosen ? "tr.chosen" : "tr", {}, cells("td", row));
     if (!row.choose) return line;
-    const onkeydown = (event) => event.key === "Enter" && row.choose();
-    return Object.assign(line, { tabIndex: 0, onclick: row.choose, onkeydown });
+    const onkeydown = (event) => event.key === "Enter" && event.target === line && row.choose();
+    return Object.assign(line, { id: row.id, tabIndex: 0, onclick: row.choose, onkeydown });
   });
-  return element("table", {}, element("thead", {}, element("tr", {}, cells("th", header))), element("tbody", {}, body));
+  const whole = element("table", {}, element("thead", {}, element("tr", {}, cells("th", header))), element("tbody", {}, body));
+  return element("div.table", {}, whole);
 }
+
+/** Replaces what `holder` has, but keeps how far its table is scrolled, and what has the focus. */
+function refill(holder, ...children) {
+  const [focused, { scrollTop = 0, scrollLeft = 0 }] = [document.activeElement?.id, holder.querySelector(".table") ?? {}];
+  holder.replaceChildren(...element("div", {}, children).childNodes);
+  holder.querySelector(".table")?.scrollTo(scrollLeft, scrollTop);
+  if (focused) byId(focused)?.focus({ preventScroll: true });
+}
+
+/** The view is in the address after `#`, so that Back, reloading and links all work. */
+const address = {
+  get: (key) => new URLSearchParams(location.hash.slice(1)).get(key),
+  /** The item of `list` whose place is the value of `key`, if any. */
+  item: (key, list) => (/^\d+$/.test(address.get(key)) && list[address.get(key)]) || null,
+  with(changes) {
+    const keys = new URLSearchParams(location.hash.slice(1));
+    for (const [key, value] of Object.entries(changes)) value == null ? keys.delete(key) : keys.set(key, value);
+    return `#${keys}`;
+  },
+  /** Shows another view. A key that is `null` is dropped. */
+  go(changes) {
+    if (address.with(changes) !== address.with({})) history.pushState(null, "", address.with(changes));
+    address.onchange();
+  },
+  /** Notes a small change to this view, which Back need not undo. */
+  amend: (changes) => history.replaceState(null, "", address.with(changes)),
+  onchange() {},
+};
+addEventListener("popstate", () => address.onchange());
 
 const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
 const greatest = (values) => values.reduce((most, value) => Math.max(most, value), 0);
@@ -104,7 +143,7 @@ function fill(pen, fillStyle, x, y, width, height) {
 
 function showTip(event, text) {
   const tip = Object.assign(byId("tip"), { hidden: !text, textContent: text ?? "" });
-  tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 8)}px`;
+  tip.style.left = `${clamp(event.clientX + 14, 0, innerWidth - tip.offsetWidth - 8)}px`;
   tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 8)}px`;
 }
 
@@ -117,5 +156,5 @@ byId("theme").onclick = () => {
   settings.theme = isDark ? "light" : "dark";
   redrawAll();
 };
-byId("title").textContent = data.title;
+byId("title").append(element("bdi", {}, data.title));
 document.title = `${data.title} · ipusim`;

@@ -2,52 +2,68 @@
 
 const MOST_TENSORS_LISTED = 300;
 
-const describeTensor = ({ dtype, shape }) => `${dtype} [${shape.join(", ")}]`;
-
-function elementGrid({ shape }, { split, rows, columns, cells }) {
+function elementGrids({ shape }, { split, rows, columns, cells, corner }) {
   if (!rows) return note("The graph has too many different layouts to draw them all.");
   const product = (dims) => dims.reduce((all, dim) => all * dim, 1);
   const [height, width] = [product(shape.slice(0, split)), product(shape.slice(split))];
-  const tiles = expand(cells, rows * columns);
-  const describe = (cell) => {
-    const row = Math.floor((Math.floor(cell / columns) * height) / rows);
-    const index = row * width + Math.floor(((cell % columns) * width) / columns);
-    const coordinates = shape.map((dim, axis) => Math.floor(index / product(shape.slice(axis + 1))) % dim);
-    return `[${coordinates.join(", ")}] is on tile ${tiles[cell]}`;
+  /** `elementOf(cell)` gives the row and the column of the tensor that a cell shows. */
+  const grid = (id, [rows, columns, cells], elementOf) => {
+    const tiles = expand(cells, rows * columns);
+    const describe = (cell) => {
+      const [row, column] = elementOf(cell);
+      const coordinates = shape.map((dim, axis) => Math.floor((row * width + column) / product(shape.slice(axis + 1))) % dim);
+      return `[${coordinates.join(", ")}] is on tile ${tiles[cell]}`;
+    };
+    return cellGrid({ id, count: tiles.length, columns, height: clamp(rows * 10, 32, 256), colourOf: (cell) => hueOf(tiles[cell]), describe });
   };
-  const grid = cellGrid({ id: "elements", count: tiles.length, columns, height: clamp(rows * 16, 40, 256), colourOf: (cell) => hueOf(tiles[cell]), describe });
+  const pick = (cell, cells, length, jitter) => {
+    const [first, end] = [cell, cell + 1].map((edge) => Math.floor((edge * length) / cells));
+    return first + Math.floor(((end - first) * jitter) / 2 ** 16);
+  };
+  const whole = grid("elements", [rows, columns, cells], (cell) =>
+    [pick(Math.floor(cell / columns), rows, height, bulk.jitter[cell][0]), pick(cell % columns, columns, width, bulk.jitter[cell][1])]);
   const axes = `Down: [${shape.slice(0, split).join(", ")}]. Across: [${shape.slice(split).join(", ")}]. `;
-  const sample = tiles.length < height * width ? ` It shows ${rows} × ${columns} evenly spaced elements.` : "";
-  return [grid, note(`${split ? axes : ""}Each tile has a colour.${sample}`)];
+  const legend = note(`${split ? axes : ""}Each tile has a colour.`);
+  if (!corner) return [heading("The tile of each element"), whole, legend];
+  return [
+    heading(`The tile of each of the first ${corner[0]} × ${corner[1]} elements`),
+    grid("corner", corner, (cell) => [Math.floor(cell / corner[1]), cell % corner[1]]), legend,
+    heading("A sample of the whole"), whole,
+    note(`Each of these ${rows} × ${columns} cells shows one element of its part, so tiles that take turns look speckled.`),
+  ];
 }
 
 function layoutsView() {
-  const tensors = bulk.buffers.filter((one) => one.shape).sort((a, b) => b.bytes - a.bytes);
+  const tensors = buffers.filter((one) => one.shape).sort((a, b) => b.bytes - a.bytes);
+  if (!tensors.length) return Object.assign(card("Tensors", null, element("p.muted", {}, "No tensor takes memory.")), { update() {} });
   const [list, picture] = [element("div.scroll.tall", { id: "tensors" }), element("div", { id: "layout" })];
-  const search = element("input", { type: "search", placeholder: "Find a tensor", ariaLabel: "Find a tensor", oninput: fillList });
+  const oninput = () => (address.amend({ named: search.value || null }), fillList());
+  const search = element("input", { type: "search", placeholder: "Find a tensor", ariaLabel: "Find a tensor", oninput });
   let chosen = null;
 
   function fillList() {
     const found = tensors.filter(({ name }) => name.toLowerCase().includes(search.value.toLowerCase()));
-    const rows = found.slice(0, MOST_TENSORS_LISTED).map((one) =>
-      Object.assign([one.name, describeTensor(one), size(one.bytes)], { choose: () => reveal(one), isChosen: one === chosen }));
-    list.replaceChildren(table("<>>", ["name", "tensor", "size"], rows), note(`${grouped(rows.length)} of ${grouped(tensors.length)}, the largest first.`));
+    const rows = found.filter((one, place) => place < MOST_TENSORS_LISTED || one === chosen).map((one) => Object.assign(
+      [one.name, describeTensor(one), size(one.bytes)],
+      { id: `tensor-${one.index}`, choose: () => address.go({ tensor: one.index }), isChosen: one === chosen }));
+    refill(list, table("<>>", ["name", "tensor", "size"], rows), note(`${grouped(rows.length)} of ${grouped(tensors.length)}, the largest first.`));
   }
 
-  function reveal(tensor) {
-    chosen = tensor;
-    const layout = bulk.pictures[tensor.picture];
-    const bytes = expand(layout.slots, tileCount).map((slots) => slots * tensor.element_bytes);
+  function update() {
+    const asked = address.item("tensor", buffers);
+    chosen = asked?.shape ? asked : (tensors.find(({ shape }) => shape.length > 1) ?? tensors[0]);
+    search.value = address.get("named") ?? "";
+    const layout = bulk.pictures[chosen.picture];
+    const bytes = expand(layout.slots, tileCount).map((slots) => slots * chosen.element_bytes);
     const used = bytes.filter((own) => own > 0).length;
-    const facts = `${size(tensor.bytes)} on ${grouped(used)} of ${counted(tileCount, "tile")}; at most ${size(greatest(bytes))} on one`;
-    picture.replaceChildren(card(tensor.name, element("span.muted", {}, describeTensor(tensor)),
+    const facts = `${size(chosen.bytes)} on ${grouped(used)} of ${counted(tileCount, "tile")}; at most ${size(greatest(bytes))} on one`;
+    picture.replaceChildren(card(breakable(chosen.name), element("span.muted", {}, describeTensor(chosen)),
       element("p", { id: "layout-facts" }, facts),
-      element("h3", {}, "Bytes on each tile"), tileMap("tiles", bytes, (own) => counted(own, "byte")),
-      element("h3", {}, "The tile of each element"), elementGrid(tensor, layout)));
+      heading("Bytes on each tile"), tileMap("tiles", bytes, (own) => counted(own, "byte")),
+      elementGrids(chosen, layout)));
     fillList();
+    if (!list.contains(document.activeElement)) scrollToChosen(list);
   }
 
-  if (!tensors.length) return card("Tensors", null, element("p.muted", {}, "No tensor takes memory."));
-  reveal(tensors.find(({ shape }) => shape.length > 1) ?? tensors[0]);
-  return Object.assign(element("div.pair", {}, card("Tensors", search, list), picture), { reveal });
+  return Object.assign(element("div.pair.picture-first", {}, card("Tensors", search, list), picture), { update });
 }

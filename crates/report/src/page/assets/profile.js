@@ -1,65 +1,34 @@
-// The profile page: its data, its tabs, and the panel that explains a step.
-
-async function inflate(base64) {
-  const bytes = Uint8Array.from(atob(base64), (symbol) => symbol.charCodeAt(0));
-  const reader = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-  return new Response(reader).json();
-}
-
-/** The values of a list of counts and values, with zeros up to `length`. */
-function expand(runs, length) {
-  const values = new Float64Array(length);
-  for (let at = 0, next = 0; at < runs.length; at += 2) values.fill(runs[at + 1], next, (next += runs[at]));
-  return values;
-}
-
-const bulk = await inflate(data.bulk);
-const steps = data.result.steps.map((step, index) => ({ ...step, ...bulk.steps[index], index }));
-const tileCount = sum(bulk.by_tile.filter((_, at) => at % 2 === 0));
-const loadsOf = (step) => (step.expanded ??= expand(step.loads, tileCount));
+// The profile page: shows the tab and the part that the address names.
 
 const TABS = { summary: summaryView, timeline: timelineView, memory: memoryView, layouts: layoutsView, steps: treeView };
+/** These have the panel beside them all the time, so that choosing a part moves nothing. */
+const WITH_PANEL = ["summary", "timeline", "steps"];
+/** Each is an element, whose `update()` brings it into line with the address. */
 const views = {};
-let selected = null;
 
-function showTab(name) {
-  views[name] ??= TABS[name]();
-  byId("view").replaceChildren(views[name]);
+address.onchange = () => {
+  const name = Object.hasOwn(TABS, address.get("tab")) ? address.get("tab") : "summary";
+  const [view, focused] = [(views[name] ??= TABS[name]()), document.activeElement];
   byId("tip").hidden = true;
+  byId("detail").hidden = !WITH_PANEL.includes(name);
+  if (!view.isConnected) {
+    byId("view").replaceChildren(view);
+    byId("view").scrollTop = 0;
+  }
   for (const tab of byId("tabs").children) tab.ariaSelected = tab.id === `tab-${name}`;
+  view.update();
+  updatePanel();
   redrawAll();
-  return views[name];
-}
-
-function selectStep(index) {
-  const step = (selected = steps[index]);
-  redrawAll();
-  byId("detail").hidden = !step;
-  if (!step) return;
-  const section = ({ title, text, alignment, rows }) =>
-    [title && element("h3", {}, title), rows.length > 0 && table(alignment, rows[0], rows.slice(1)), text && element("p", {}, text)];
-  const [overview, ...rest] = step.sections.map(section);
-  const button = (text, onclick, more = {}) => element("button", { onclick, ...more }, text);
-  const chart = step.tile != null && barChart({
-    id: "loads", label: "tile", height: 120, format: short,
-    state: () => ({ values: loadsOf(step), colour: step.kind }),
-    describe: (tile) => `Tile ${tile}\n${counted(loadsOf(step)[tile], "cycle")}`,
-  });
-  byId("detail").replaceChildren(element("div", {},
-    element("div.bar", {}, element("h2", { id: "step-name" }, step.name), button("✕", () => selectStep(null), { ariaLabel: "Close" })),
-    element("div.bar", {}, element("b", { id: "step-kind" }, kindLabel(step.kind)),
-      button("‹", () => selectStep(index - 1), { disabled: index === 0, ariaLabel: "The step before" }),
-      button("›", () => selectStep(index + 1), { disabled: index === steps.length - 1, ariaLabel: "The step after" }),
-      button("On the timeline", () => showTab("timeline").reveal(step)),
-      button("What is alive", () => showMemoryAt(index))),
-    element("div", { id: "explanation" }, overview, chart, rest)));
-  byId("detail").scrollTop = 0;
-}
+  // If what had the focus is gone, it goes to what was chosen.
+  if (focused !== document.body && !document.activeElement.matches("main *, aside:not([hidden]) *, header *")) {
+    (document.querySelector("aside:not([hidden]) #step-name, main tr.chosen") ?? byId(`tab-${name}`)).focus({ preventScroll: true });
+  }
+};
 
 const { machine, replicas } = data.result;
 const copies = replicas ? `, ${counted(replicas, "replica")} (one is shown)` : "";
 byId("subtitle").textContent = `${machine.name}: ${counted(machine.ipus, "IPU")} of ${counted(machine.tiles_per_ipu, "tile")}${copies}`;
-byId("tabs").append(...Object.keys(TABS).map((name) =>
-  element("button", { id: `tab-${name}`, role: "tab", onclick: () => showTab(name) }, name[0].toUpperCase() + name.slice(1))));
-addEventListener("keydown", (event) => event.key === "Escape" && selectStep(null));
-showTab("summary");
+byId("tabs").append(...Object.keys(TABS).map((tab) =>
+  button(`tab-${tab}`, tab[0].toUpperCase() + tab.slice(1), () => address.go({ tab }), { role: "tab" })));
+addEventListener("keydown", (event) => event.key === "Escape" && choose(null));
+address.onchange();

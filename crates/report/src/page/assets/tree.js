@@ -1,47 +1,70 @@
-// The tree of ops and steps, which follows the slashes in their names.
+// The tree of loops, layers and steps.
 
 const MOST_TREE_ROWS = 2000;
 
+/** A step's places in the tree, from the top: each has a key among its siblings, a name, and perhaps a part. */
+function pathOf(step) {
+  const { layer } = step;
+  const folders = (name) => name.split("/").filter(Boolean).map((name) => ({ key: name, name }));
+  const own = folders(layer.name);
+  const inside = step.name.startsWith(layer.name) ? step.name.slice(layer.name.length) : step.name;
+  return [
+    ...step.loops.filter((loop) => loop.is_users).map((loop) => ({ key: loop, name: loop.name, part: loop })),
+    ...own.slice(0, -1), { key: layer, name: own.at(-1)?.name ?? layer.op, part: layer },
+    ...folders(inside), { key: step, name: step.kind, part: step },
+  ];
+}
+
 function buildTree(included) {
-  const node = (name, index) => ({ name, index, children: new Map(), cycles: 0, tiles: 0, bytes: 0, compute: 0, exchange: 0, sync: 0, host: 0 });
-  const root = node("", 0);
+  let count = 0;
+  const node = (place, index) =>
+    ({ ...place, id: `row-${count++}`, index, children: new Map(), cycles: 0, runs: Infinity, tiles: 0, bytes: 0, compute: 0, exchange: 0, sync: 0, host: 0 });
+  const root = node({}, 0);
   for (const step of included) {
-    const path = [root];
-    for (const part of step.name.split("/").filter(Boolean)) {
-      const { children } = path.at(-1);
-      path.push(children.get(part) ?? children.set(part, node(part, step.index)).get(part));
-    }
-    const leaf = { ...node(step.kind, step.index), step };
-    path.at(-1).children.set(step, leaf);
-    for (const one of [...path, leaf]) {
+    let one = root;
+    for (const place of pathOf(step)) {
+      one = one.children.get(place.key) ?? one.children.set(place.key, node(place, step.index)).get(place.key);
       one.cycles += step.cycles;
       one[step.kind] += step.cycles;
       one.bytes += (step.bytes ?? 0) * step.runs;
-      if (step.kind !== "sync" || one === leaf) one.tiles = Math.max(one.tiles, step.tiles);
+      one.runs = one.part?.rounds ?? Math.min(one.runs, step.runs);
+      if (step.kind !== "sync" || one.part === step) one.tiles = Math.max(one.tiles, step.tiles);
     }
   }
   return root;
 }
 
-/** A node with one child takes its place, under both names. */
+/** A folder or a layer that holds only one thing gives it its place, under both names. */
 function collapsed(node) {
   const children = [...node.children.values()].map(collapsed);
-  if (children.length !== 1 || !node.name) return { ...node, children };
   const [only] = children;
-  return { ...only, name: only.step && !only.isNamed ? node.name : `${node.name}/${only.name}`, isNamed: true };
+  const stays = !node.name || children.length !== 1 || node.part?.type === "loop" || (node.part && only.children.length > 0);
+  if (stays) return { ...node, children, each: node.cycles / node.runs };
+  return { ...only, name: only.part?.type === "step" && !only.isNamed ? node.name : `${node.name}/${only.name}`, isNamed: true };
 }
 
 function treeView() {
-  const total = data.result.cycles.total;
-  const kinds = KINDS.filter((kind) => data.result.cycles[kind] > 0);
-  const columns = [["name", "op or step"], ["index", "order"], ["cycles", "cycles"], ...kinds.map((kind) => [kind, kind]), ["tiles", "tiles"], ["bytes", "moved"]];
-  const holder = element("div", { id: "tree" });
-  const search = element("input", { type: "search", placeholder: "Find a step", ariaLabel: "Find a step", oninput: rebuild });
-  let [root, sortKey, sign] = [null, "cycles", -1];
+  const blank = (format) => (value) => (value ? format(value) : "");
+  const repeats = steps.some((step) => step.runs > 1);
+  /** The key, the heading and the format of each column, and whether a narrow table does without it. */
+  const columns = [
+    ["name", "loop, layer or step"],
+    ["index", "order", grouped],
+    ["cycles", "cycles", grouped],
+    ...(repeats ? [["runs", "runs", grouped], ["each", "a run", grouped]] : []),
+    ...KINDS.filter((kind) => data.result.cycles[kind] > 0).map((kind) => [kind, kind, blank(grouped), true]),
+    ["tiles", "tiles", blank(grouped)],
+    ["bytes", "moved", blank(size), true],
+  ];
+  const holder = element("div.scroll.tall", { id: "tree" });
+  const oninput = () => (address.amend({ find: search.value || null }), update());
+  const search = element("input", { type: "search", placeholder: "Find a step", ariaLabel: "Find a step", oninput });
+  let [root, found, shown] = [];
 
-  function rebuild() {
-    root = collapsed(buildTree(steps.filter(({ name }) => name.toLowerCase().includes(search.value.toLowerCase()))));
-    fillTable();
+  /** As in `-cycles`, for the greatest first. */
+  function sorting() {
+    const [, minus, key] = /^(-?)(.*)/s.exec(address.get("sort") ?? "");
+    return columns.some(([own]) => own === key) ? [key, minus ? -1 : 1] : ["cycles", -1];
   }
 
   function setOpen(node, isOpen) {
@@ -49,44 +72,52 @@ function treeView() {
     node.children.forEach((child) => setOpen(child, isOpen));
   }
 
-  function rowsOf(parent, depth) {
-    const order = (a, b) => sign * (sortKey === "name" ? a.name.localeCompare(b.name, "en", { numeric: true }) : a[sortKey] - b[sortKey]);
-    return parent.children.toSorted(order).flatMap((node) => {
-      const mark = node.step ? swatch(`var(--${node.step.kind})`) : element("span.twisty", {}, node.isOpen ? "▾" : "▸");
-      const name = element("div", { style: `padding-left: ${18 * depth}px; min-width: 200px` }, mark, node.name);
-      const blank = (value, format) => (value ? format(value) : "");
-      const cells = [name, grouped(node.index), grouped(node.cycles), ...kinds.map((kind) => blank(node[kind], grouped)),
-        blank(node.tiles, grouped), blank(node.bytes, size), percent(node.cycles, total), shareBar(node, greatestTop)];
-      const choose = () => {
-        if (node.step) selectStep(node.step.index);
-        node.isOpen = !node.isOpen;
-        fillTable();
-      };
-      const row = Object.assign(cells, { choose, isChosen: !!node.step && node.step === selected });
-      return [row, ...(node.isOpen ? rowsOf(node, depth + 1) : [])];
-    });
+  /** Opens the way to `part`, and says whether it is in `node`. */
+  function openTo(node, part) {
+    const leads = node.children.some((child) => child.part === part || openTo(child, part));
+    node.isOpen ||= leads;
+    return leads;
   }
 
-  let greatestTop = 0;
   function fillTable() {
-    greatestTop = greatest(root.children.map((node) => node.cycles));
-    const header = columns.map(([key, label]) => {
-      const onclick = () => {
-        sign = key === sortKey ? -sign : ["name", "index"].includes(key) ? 1 : -1;
-        sortKey = key;
-        fillTable();
+    const [[sortKey, sign], chosen, most] = [sorting(), chosenPart(), greatest(root.children.map((node) => node.cycles))];
+    const order = (a, b) => sign * (sortKey === "name" ? a.name.localeCompare(b.name, "en", { numeric: true }) : a[sortKey] - b[sortKey]);
+    const visible = (parent, depth) => parent.children.toSorted(order).flatMap((node) => [[node, depth], ...(node.isOpen ? visible(node, depth + 1) : [])]);
+    const all = visible(root, 0);
+    const rows = all.slice(0, MOST_TREE_ROWS).map(([node, depth]) => {
+      const { part } = node;
+      const mark = part?.type === "step" ? swatch(`var(--${part.kind})`) : element("span.twisty", {}, node.isOpen ? "▾" : "▸");
+      const tag = part?.type === "loop" ? [" ", element("span.tag", {}, counted(part.rounds, "round"))] : part?.type === "layer" && opTag(part);
+      const name = element("div.branch", { style: `margin-left: ${16 * depth}px` }, mark, breakable(node.name), tag);
+      const figures = columns.slice(1).map(([key, , format, isLesser]) => element(isLesser ? "span.lesser" : "span", {}, format(node[key])));
+      const pick = () => {
+        node.isOpen = !node.isOpen;
+        if (part) choose(part);
+        else fillTable();
       };
-      return element("button", { id: `sort-${key}`, onclick }, label, key === sortKey && (sign < 0 ? " ▾" : " ▴"));
+      return Object.assign([name, ...figures, share(node.cycles), shareBar(node, most)], { id: node.id, choose: pick, isChosen: !!part && part === chosen });
     });
-    const rows = rowsOf(root, 0);
-    const focused = [...holder.querySelectorAll("tr")].indexOf(document.activeElement);
-    holder.replaceChildren(
-      table(`<${">".repeat(columns.length)}<`, [...header, "share", element("div", { style: "width: 110px" })], rows.slice(0, MOST_TREE_ROWS)),
-      rows.length > MOST_TREE_ROWS ? note(`The first ${grouped(MOST_TREE_ROWS)} of ${grouped(rows.length)} rows.`) : "");
-    holder.querySelectorAll("tr")[focused]?.focus();
+    const header = columns.map(([key, label, , isLesser]) => {
+      const isFalling = key === sortKey ? sign > 0 : !["name", "index"].includes(key);
+      const text = [label, key === sortKey && (sign < 0 ? " ▾" : " ▴")];
+      return button(`sort-${key}`, text, () => address.go({ sort: `${isFalling ? "-" : ""}${key}` }), { className: isLesser ? "lesser" : "" });
+    });
+    refill(holder, table(`<${">".repeat(columns.length)}<`, [...header, "share", ""], rows),
+      all.length > rows.length && note(`The first ${grouped(rows.length)} of ${grouped(all.length)} rows.`));
   }
 
-  const toggle = (id, text, isOpen) => element("button", { id, onclick: () => (setOpen(root, isOpen), fillTable()) }, text);
-  rebuild();
-  return card("Ops and steps", [search, toggle("open-all", "Open all", true), toggle("close-all", "Close all", false)], holder);
+  function update() {
+    if ((address.get("find") ?? "") !== found) {
+      search.value = found = address.get("find") ?? "";
+      root = collapsed(buildTree(steps.filter(({ name }) => name.toLowerCase().includes(found.toLowerCase()))));
+      for (const node of root.children) node.isOpen = node.part?.type === "loop";
+    }
+    const isNew = shown !== (shown = chosenPart());
+    if (isNew && shown) openTo(root, shown);
+    fillTable();
+    if (isNew && !holder.contains(document.activeElement)) scrollToChosen(holder);
+  }
+
+  const toggle = (id, text, isOpen) => button(id, text, () => (setOpen(root, isOpen), fillTable()));
+  return Object.assign(card("Layers and steps", [search, toggle("open-all", "Open all", true), toggle("close-all", "Close all", false)], holder), { update });
 }

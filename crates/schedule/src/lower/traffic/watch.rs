@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use ipusim_machine::{Bytes, Cycles};
-use ipusim_region::TileId;
+use ipusim_region::{TileId, VALUE};
 
-use super::Parcel;
+use super::SourcePiece;
 use super::route::{Copies, Route};
 use crate::lower::Lowering;
 use crate::{Arrival, Cost, Place, TileCopy};
@@ -15,13 +15,11 @@ const LOCAL: &str = "it is on this tile, in another place or order";
 const NOT_WORDS: &str = "it is not whole aligned words, so it arrives with its neighbours";
 const REPEATED: &str = "it arrives once, and is repeated here";
 
-/// The parcels that reach a few tiles.
+/// The pieces that reach a few tiles.
 #[derive(Default)]
 pub(super) struct Watch {
     tiles: Vec<TileId>,
     seen: Vec<Seen>,
-    /// The tiles whose own data the exchange carries.
-    pub looped_back: Vec<TileId>,
 }
 
 struct Seen {
@@ -31,6 +29,7 @@ struct Seen {
     wire: Bytes,
     bytes: Bytes,
     runs: u64,
+    starting: u64,
     /// Why the exchange cannot put it in place, if it cannot.
     obstacle: Option<&'static str>,
 }
@@ -48,12 +47,12 @@ impl Watch {
     pub fn see(
         &mut self,
         to: Place,
-        parcel: &Parcel,
+        source_piece: &SourcePiece,
         (size, route): (u64, &Route),
         is_foreign: bool,
     ) {
-        let (piece, from) = (&parcel.piece, parcel.from);
-        let is_repeated = piece.dims.iter().any(|dim| dim.step[1] == 0);
+        let (piece, from) = (&source_piece.piece, source_piece.from);
+        let is_repeated = piece.dims.iter().any(|dim| dim.step[VALUE] == 0);
         self.seen.push(Seen {
             to,
             from,
@@ -61,6 +60,7 @@ impl Watch {
             wire: route.wire,
             bytes: Bytes(piece.count() as u64 * size),
             runs: (piece.count() / piece.run_len()) as u64,
+            starting: route.starting,
             obstacle: route.landed.map(|_| if is_repeated { REPEATED } else { NOT_WORDS }),
         });
     }
@@ -69,9 +69,7 @@ impl Watch {
     pub fn note_arrivals(&self, lowering: &mut Lowering) {
         for &tile in &self.tiles {
             let mut arrivals = BTreeMap::<&str, Arrival>::new();
-            let is_looped_back = self.looped_back.contains(&tile);
-            let arrives = |seen: &Seen| seen.is_remote || is_looped_back && seen.obstacle.is_none();
-            for seen in self.seen.iter().filter(|seen| seen.to.tile == tile && arrives(seen)) {
+            for seen in self.seen.iter().filter(|seen| seen.to.tile == tile && seen.is_remote) {
                 let arrival = arrivals.entry(seen.tensor(lowering)).or_default();
                 (arrival.bytes, arrival.messages) =
                     (arrival.bytes + seen.wire, arrival.messages + 1);
@@ -91,16 +89,16 @@ impl Watch {
 
     /// Notes the copies of a tile, which are the next phase.
     pub fn note_copies(&self, lowering: &mut Lowering, tile: TileId, all: Copies) {
-        let is_looped_back = self.looped_back.contains(&tile);
-        let mut sums = BTreeMap::<_, (Bytes, u64)>::new();
+        let (mut sums, mut starts) = (BTreeMap::<_, (Bytes, u64)>::new(), Cycles::ZERO);
         for seen in self.seen.iter().filter(|seen| seen.to.tile == tile) {
             let reason = match seen.obstacle {
                 Some(obstacle) if seen.is_remote => obstacle,
-                None if seen.is_remote || is_looped_back => continue,
+                None if seen.is_remote => continue,
                 _ => LOCAL,
             };
             let (bytes, runs) = sums.entry((seen.tensor(lowering), reason)).or_default();
             (*bytes, *runs) = (*bytes + seen.bytes, *runs + seen.runs);
+            starts += Cycles(seen.starting);
         }
         let mut copies = Vec::from_iter(sums.into_iter().map(|((name, reason), (bytes, runs))| {
             TileCopy { tensor: name.to_owned(), bytes, runs, reason }
@@ -110,8 +108,7 @@ impl Watch {
         let (codelet, workers) = (lowering.options.copy, lowering.graph.machine().workers());
         let (time, busy) = (all.time(codelet, workers), all.vertices(codelet, workers));
         let runs: u64 = copies.iter().map(|copy| copy.runs).sum();
-        let starts = Cycles(runs) * super::route::per_piece(codelet) * workers.into();
-        let starts = Cycles(starts.0 / u64::from(busy)).min(time);
+        let starts = Cycles((starts * workers.into()).0 / u64::from(busy)).min(time);
         if let Some(note) = lowering.note_ahead(0, tile) {
             note.costs = vec![
                 Cost::new(

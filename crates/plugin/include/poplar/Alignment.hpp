@@ -1,0 +1,2 @@
+// A field gives its alignment as a template argument, so sources need nothing from here.
+#pragma once

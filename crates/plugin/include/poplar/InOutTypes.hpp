@@ -1,0 +1,4 @@
+// `Input`, `Output` and `InOut`, which are all in one header here.
+#pragma once
+
+#include <poplar/Vertex.hpp>

@@ -1,0 +1,13 @@
+// Outputs for element-wise work.
+#pragma once
+
+#include <poplar/Graph.hpp>
+
+namespace popops {
+
+poplar::Tensor createOutputForElementWiseOp(poplar::Graph &graph,
+                                            const std::vector<poplar::Tensor> &inputs,
+                                            const poplar::Type &type,
+                                            const poplar::DebugContext & = {});
+
+} // namespace popops

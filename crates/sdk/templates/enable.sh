@@ -1,0 +1,8 @@
+# Source this, and the compiler, the linker and CMake find ipusim where they would find Poplar.
+export POPLAR_SDK_ENABLED=@ROOT@
+export POPLAR_ROOT="$POPLAR_SDK_ENABLED"
+export PATH="$POPLAR_ROOT/bin${PATH:+:$PATH}"
+export CPLUS_INCLUDE_PATH="$POPLAR_ROOT/include${CPLUS_INCLUDE_PATH:+:$CPLUS_INCLUDE_PATH}"
+export LIBRARY_PATH="$POPLAR_ROOT/lib${LIBRARY_PATH:+:$LIBRARY_PATH}"
+export LD_LIBRARY_PATH="$POPLAR_ROOT/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+export CMAKE_PREFIX_PATH="$POPLAR_ROOT${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}"
