@@ -7,6 +7,8 @@
 //! - A `console` block is a transcript. A line after `$ ` goes to `sh`. Then come `? STATUS`
 //!   unless it is 0, and what it prints: `...` stands for any lines, and `[..]` for any text in
 //!   one. If nothing is shown, anything may be printed.
+//!
+//! It also holds the README's headline figures to the sections that they link to.
 
 use std::fs;
 use std::path::Path;
@@ -103,4 +105,93 @@ fn a_transcript_can_fail() {
     assert!(!lines_match(&["a [..] c"], &["a b d"]));
     assert!(!lines_match(&["a"], &["a", "b"]));
     assert!(!lines_match(&["...", "c"], &["a", "b"]));
+}
+
+#[test]
+fn the_readmes_figures_stand_where_it_links() {
+    let readme = read("README.md");
+    let table = section(&readme, "accuracy-and-speed");
+    let rows: Vec<_> = table.lines().filter(|line| line.starts_with('|')).skip(2).collect();
+    assert!(!rows.is_empty());
+    for row in rows {
+        let (label, rest) = row.split_once("](").unwrap_or_else(|| panic!("no link in {row}"));
+        let (link, rest) = rest.split_once(')').unwrap();
+        let source = match link.split_once('#') {
+            Some((page, anchor)) => section(&read(page), anchor),
+            None => read(link),
+        };
+        let claim = format!("{} {rest}", label.replace('[', ""));
+        assert!(!figures(&words(&claim)).is_empty(), "no figure in {row}");
+        let missing = figures_missing(&claim, &source);
+        assert!(missing.is_empty(), "{link} lacks the README's {missing:?}, of\n{row}");
+    }
+}
+
+/// The tables of that page are generated, but this sentence is not.
+#[test]
+fn the_median_error_of_resnet_is_that_of_its_table() {
+    let networks = section(&read("docs/accuracy.md"), "whole-networks");
+    let rows = networks.lines().filter(|line| line.starts_with("| resnet50 |"));
+    let error = |row: &str| words(row.split('|').nth(6).unwrap())[0].parse::<f64>().unwrap().abs();
+    let mut errors: Vec<f64> = rows.map(error).collect();
+    errors.sort_by(f64::total_cmp);
+    let median = errors[(errors.len() - 1) / 2].midpoint(errors[errors.len() / 2]);
+    let sentence = format!("The median error of the `resnet50` rows is {median:.1} %.");
+    assert!(networks.contains(&sentence), "docs/accuracy.md should say: {sentence}");
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(project(path)).unwrap()
+}
+
+/// What is under the heading with this anchor, up to the next heading that is not below it.
+fn section(page: &str, anchor: &str) -> String {
+    let level = |line: &str| line.bytes().take_while(|&byte| byte == b'#').count();
+    let is_wanted = |line: &str| {
+        let title = line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        level(line) > 1 && title.replace(|c: char| !c.is_alphanumeric() && c != '-', "") == anchor
+    };
+    let mut lines = page.lines().skip_while(|line| !is_wanted(line));
+    let heading = lines.next().unwrap_or_else(|| panic!("no heading has the anchor #{anchor}"));
+    let ends = 2..=level(heading);
+    lines.take_while(|line| !ends.contains(&level(line))).collect::<Vec<_>>().join("\n")
+}
+
+/// Without the punctuation round them.
+fn words(text: &str) -> Vec<&str> {
+    text.split_whitespace().map(|word| word.trim_matches(|c: char| "*(),.:;".contains(c))).collect()
+}
+
+/// Each number with its sign and its unit, as in `+18.6 %`, `0.4 s` and `1.2 × 10⁻⁶`.
+fn figures<'a>(mut words: &'a [&'a str]) -> Vec<&'a [&'a str]> {
+    let is_number = |word: &str| {
+        word.trim_start_matches(['+', '-', '−']).starts_with(|c: char| c.is_ascii_digit())
+    };
+    let mut found = Vec::new();
+    while let Some(start) = words.iter().position(|word| is_number(word)) {
+        let len = match words[start + 1..] {
+            ["×", power, ..] if is_number(power) => 3,
+            ["×" | "%" | "s" | "ms" | "µs" | "MiB" | "GiB", ..] => 2,
+            _ => 1,
+        };
+        found.push(&words[start..start + len]);
+        words = &words[start + len..];
+    }
+    found
+}
+
+fn figures_missing(claim: &str, source: &str) -> Vec<String> {
+    let (claim, source) = (words(claim), words(source));
+    let stands = |figure: &[&str]| source.windows(figure.len()).any(|window| window == figure);
+    figures(&claim).into_iter().filter(|figure| !stands(figure)).map(|x| x.join(" ")).collect()
+}
+
+#[test]
+fn a_figure_can_be_missing() {
+    let page = "## One's\n| 75 | 13.0 % | -18.6 % |\n### Part\n(0.4 s), 1.2 × 10⁻⁶.\n## Two\n9 %";
+    let missing = |claim| figures_missing(claim, &section(page, "ones"));
+    assert!(missing("ResNet-50 in f32: 75 rows; 13.0 %, 0.4 s and 1.2 × 10⁻⁶.").is_empty());
+    for figure in ["7", "3.0 %", "+18.6 %", "0.4 ms", "1.2 × 10⁻⁵", "9 %"] {
+        assert_eq!(missing(figure), [figure]);
+    }
 }
