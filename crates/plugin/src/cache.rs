@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 use std::{env, fs};
 
@@ -18,9 +19,20 @@ const PRODUCTS_KEPT: usize = 500;
 /// The list of a product's inputs, beside its versions.
 const INPUTS: &str = "inputs";
 
+/// The folder of all products.
+const BUILT: &str = "built";
+/// A file that says that something was built since the cache was last pruned.
+const HAS_GROWN: &str = "grown";
+
 /// The folder that keeps what has been compiled.
+///
+/// Nothing is removed from it while any process has it open, so the path of a product stays good
+/// for as long as this lives.
 #[derive(Clone, Debug)]
-pub struct Cache(PathBuf);
+pub struct Cache {
+    root: PathBuf,
+    _lock: Arc<fs::File>,
+}
 
 /// What a product was made from.
 #[derive(Default, Serialize, Deserialize)]
@@ -77,13 +89,30 @@ impl Cache {
             diagnostic!(Io, "there is no home folder to keep compiled codelets in")
                 .with_help("set `IPUSIM_CACHE` to a folder")
         })?;
-        let made = fs::create_dir_all(&root).and_then(|()| root.canonicalize());
-        made.map(Self).map_err(|error| unwritable(&root, error))
+        Self::at(&root).map_err(|error| unwritable(&root, error))
+    }
+
+    fn at(root: &Path) -> io::Result<Self> {
+        fs::create_dir_all(root)?;
+        let (root, lock) = (root.canonicalize()?, fs::File::open(root)?);
+        if lock.try_lock().is_ok() {
+            if fs::remove_file(root.join(HAS_GROWN)).is_ok() {
+                for product in prune(&root.join(BUILT), PRODUCTS_KEPT) {
+                    prune(&product, VERSIONS_KEPT);
+                }
+            }
+            lock.unlock()?;
+            lock.lock_shared()?;
+        } else {
+            // Where there are no locks, nobody prunes either.
+            let _ = lock.lock_shared();
+        }
+        Ok(Self { root, _lock: Arc::new(lock) })
     }
 
     /// Whether a file is ours, and not the user's.
     pub fn holds(&self, path: &Path) -> bool {
-        path.is_relative() || path.starts_with(&self.0)
+        path.is_relative() || path.starts_with(&self.root)
     }
 
     /// Whether a file that a compiler names is the user's, and not ours or a library's.
@@ -100,7 +129,7 @@ impl Cache {
 
     /// A folder that has these files. Its name follows from their contents.
     pub fn unpack(&self, name: &str, files: &[(impl AsRef<Path> + Hash, &str)]) -> Result<PathBuf> {
-        let folder = self.0.join(format!("{name}-{}", digest(files)));
+        let folder = self.root.join(format!("{name}-{}", digest(files)));
         let unpack = files.iter().try_for_each(|(path, text)| write(&folder.join(path), text));
         unpack.map(|()| folder.clone()).map_err(|error| unwritable(&folder, error))
     }
@@ -112,7 +141,7 @@ impl Cache {
         key: impl Hash,
         build: impl FnOnce(&Path) -> Result<(PathBuf, Inputs), Diagnostics>,
     ) -> Result<PathBuf, Diagnostics> {
-        let folder = self.0.join("built").join(digest(key));
+        let folder = self.root.join(BUILT).join(digest(key));
         // A product is named after its inputs, and after its own contents.
         let name = |version: &str, product: &Path| format!("{version}-{}", digest_of_file(product));
         let listed = fs::read(folder.join(INPUTS)).unwrap_or_default();
@@ -120,7 +149,7 @@ impl Cache {
             let entries = folder.read_dir().into_iter().flatten().flatten();
             let found = entries.filter(|x| x.file_name().to_string_lossy().starts_with(&version));
             if let Some(whole) = found.map(|x| x.path()).find(|x| x.ends_with(name(&version, x))) {
-                // What is pruned is what was used longest ago, so never what is about to be used.
+                // Pruning removes what was used longest ago.
                 for used in [&whole, &folder] {
                     let _ = fs::File::open(used).and_then(|x| x.set_modified(SystemTime::now()));
                 }
@@ -129,7 +158,7 @@ impl Cache {
         }
 
         let refused = |error| unwritable(&folder, error);
-        let scratch = tempfile::tempdir_in(&self.0).map_err(refused)?;
+        let scratch = tempfile::tempdir_in(&self.root).map_err(refused)?;
         let start = SystemTime::now();
         let (built, mut inputs) = build(scratch.path())?;
         inputs.files.retain(|input| !self.holds(input));
@@ -145,9 +174,8 @@ impl Cache {
         let keep = || {
             let list = scratch.path().join(INPUTS);
             fs::write(&list, serde_json::to_vec(&inputs)?)?;
-            prune(&self.0.join("built"), PRODUCTS_KEPT);
+            fs::write(self.root.join(HAS_GROWN), "")?;
             fs::create_dir_all(&folder)?;
-            prune(&folder, VERSIONS_KEPT);
             fs::rename(built, &product)?;
             fs::rename(list, folder.join(INPUTS))
         };
@@ -194,14 +222,16 @@ pub(crate) fn modified(path: &Path) -> Option<SystemTime> {
     path.metadata().and_then(|metadata| metadata.modified()).ok()
 }
 
-/// Makes room for one more entry in a folder. One that cannot be removed only wastes space.
-fn prune(folder: &Path, most: usize) {
+/// Leaves the newest entries of a folder, and lists them. One that cannot be removed only wastes
+/// space.
+fn prune(folder: &Path, most: usize) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let mut entries: Vec<PathBuf> = entries.filter(|path| !path.ends_with(INPUTS)).collect();
     entries.sort_by_cached_key(|path| modified(path));
-    for oldest in entries.iter().rev().skip(most - 1) {
-        let _ = fs::remove_file(oldest).or_else(|_| fs::remove_dir_all(oldest));
+    for oldest in entries.drain(..entries.len().saturating_sub(most)) {
+        let _ = fs::remove_file(&oldest).or_else(|_| fs::remove_dir_all(&oldest));
     }
+    entries
 }
 
 #[cfg(test)]
@@ -211,7 +241,7 @@ mod tests {
     #[test]
     fn only_new_contents_are_built() {
         let [home, work] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        let (cache, input) = (Cache(home.path().to_owned()), work.path().join("input"));
+        let (cache, input) = (Cache::at(home.path()).unwrap(), work.path().join("input"));
         let mut builds = 0;
         for (text, expected_builds) in [("one", 1), ("one", 1), ("two", 2), ("one", 2)] {
             fs::write(&input, text).unwrap();
@@ -230,23 +260,36 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_full_cache_keeps_what_was_just_found() {
-        let home = tempfile::tempdir().unwrap();
-        let cache = Cache(home.path().to_owned());
-        let fetch = |key: usize| {
-            let build = |scratch: &Path| {
-                fs::write(scratch.join("product"), key.to_string()).unwrap();
-                Ok((scratch.join("product"), Inputs::default()))
-            };
-            cache.fetch(key, build).unwrap()
+    fn fetch(cache: &Cache, key: usize) -> PathBuf {
+        let build = |scratch: &Path| {
+            fs::write(scratch.join("product"), key.to_string()).unwrap();
+            Ok((scratch.join("product"), Inputs::default()))
         };
-        let oldest = fetch(0).parent().unwrap().to_owned();
-        fs::File::open(oldest).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
-        (1..PRODUCTS_KEPT).for_each(|key| drop(fetch(key)));
-        let found = fetch(0);
-        fetch(PRODUCTS_KEPT);
-        assert!(found.exists());
-        assert_eq!(home.path().join("built").read_dir().unwrap().count(), PRODUCTS_KEPT);
+        cache.fetch(key, build).unwrap()
+    }
+
+    fn make_oldest(product: &Path) {
+        let folder = fs::File::open(product.parent().unwrap()).unwrap();
+        folder.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    }
+
+    #[test]
+    fn a_full_cache_is_pruned_only_when_nobody_has_it_open() {
+        let home = tempfile::tempdir().unwrap();
+        let open = || Cache::at(home.path()).unwrap();
+        let (user, other) = (open(), open());
+        let [in_use, found_again] = [0, 1].map(|key| fetch(&user, key));
+        make_oldest(&in_use);
+        make_oldest(&found_again);
+        (1..=PRODUCTS_KEPT).for_each(|key| drop(fetch(&other, key)));
+        drop(other);
+        fetch(&open(), 2);
+        assert!(in_use.exists());
+
+        // Unlocked by hand, since a child that another test is starting may have a copy of the file.
+        user._lock.unlock().unwrap();
+        open();
+        assert!(!in_use.exists() && found_again.exists());
+        assert_eq!(home.path().join(BUILT).read_dir().unwrap().count(), PRODUCTS_KEPT);
     }
 }

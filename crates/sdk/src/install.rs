@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use ipusim_diagnostic::{Diagnostics, Result, cannot, diagnostic};
+use ipusim_plugin::Cache;
 
 use crate::{headers, library};
 
@@ -54,7 +55,8 @@ pub fn install(folder: &Path, announce: impl FnOnce()) -> Result<Installed, Diag
         let error = diagnostic!(Io, "`{}` exists, and is no SDK of ipusim's", folder.display());
         return Err(error.with_help("choose a new or an empty folder").into());
     }
-    let library = library::build(announce)?;
+    let cache = Cache::open()?;
+    let library = library::build(&cache, announce)?;
 
     let command =
         std::env::current_exe().map_err(|error| cannot("find", "ipusim".as_ref(), error))?;

@@ -51,8 +51,8 @@ impl Compiler {
 }
 
 /// The library's path in the cache. `announce` is called if it has to be compiled.
-pub(crate) fn build(announce: impl FnOnce()) -> Result<PathBuf, Diagnostics> {
-    let (cache, compiler) = (Cache::open()?, Compiler::find());
+pub(crate) fn build(cache: &Cache, announce: impl FnOnce()) -> Result<PathBuf, Diagnostics> {
+    let compiler = Compiler::find();
     let version = compiler.run(|command| command.arg("--version"))?;
     let mut files = texts(&SOURCES);
     let units = UNITS.map(|(folder, _)| {
