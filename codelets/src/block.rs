@@ -13,14 +13,6 @@ pub(crate) fn blocks(len: usize, size: usize) -> impl Iterator<Item = Range<usiz
     (0..len).step_by(size).map(move |start| start..len.min(start + size))
 }
 
-/// Runs `kernel`, which must be `#[inline(always)]`, with the host's best vector instructions.
-#[inline(always)]
-pub(crate) fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
-    let arch =
-        if ipusim_vertex::uses_host_vectors() { pulp::Arch::new() } else { pulp::Arch::Scalar };
-    arch.dispatch(kernel)
-}
-
 /// A number that holds any element of its class exactly: `f32` for floats, `i64` for the rest.
 pub(crate) trait Wide: Copy + Default + PartialOrd {
     /// Converts `from` into `to`, which has its length.

@@ -31,6 +31,7 @@ pub mod transpose;
 mod arguments;
 mod block;
 mod check;
+mod simd;
 #[cfg(test)]
 mod testing;
 mod variant;

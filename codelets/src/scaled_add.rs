@@ -19,7 +19,8 @@ use ipusim_vertex::{
     field_ids,
 };
 
-use crate::block::{BLOCK, blocks, vectorised};
+use crate::block::{BLOCK, blocks};
+use crate::simd::vectorised;
 
 field_ids!(pub A, B, SCALE);
 

@@ -33,6 +33,7 @@ pub struct Simulator {
     pub(crate) count_declared: bool,
     pub(crate) seed: u64,
     pub(crate) host_memory: Bytes,
+    schedule_memory: Bytes,
     listener: Option<Callback<Event, ()>>,
     is_cancelled: Option<Callback<(), bool>>,
 }
@@ -57,6 +58,7 @@ impl Default for Simulator {
             count_declared: false,
             seed: 0,
             host_memory: Bytes(16 << 30),
+            schedule_memory: Bytes(8 << 30),
             listener: None,
             is_cancelled: None,
         }
@@ -119,6 +121,13 @@ impl Simulator {
     #[must_use]
     pub fn host_memory(self, host_memory: Bytes) -> Self {
         Self { host_memory, ..self }
+    }
+
+    /// Limits the host memory that a schedule may keep: its steps, and for a run their vertices and
+    /// transfers. It is 8 GiB by default.
+    #[must_use]
+    pub fn schedule_memory(self, schedule_memory: Bytes) -> Self {
+        Self { schedule_memory, ..self }
     }
 
     /// Tells `listener` of progress, and of what `print` steps show. It may be called on any
@@ -200,7 +209,13 @@ impl Simulator {
             worker_cycles: copy::worker_cycles,
         };
         let is_lenient = self.is_lenient && purpose == Purpose::ManyRuns;
-        let options = Options { purpose, is_lenient, copy, progress: &self.progress("scheduling") };
+        let options = Options {
+            purpose,
+            is_lenient,
+            host_memory: self.schedule_memory,
+            copy,
+            progress: &self.progress("scheduling"),
+        };
         let scheduled = fitting::schedule(graph, rebuild, options);
         seconds.build += start.elapsed().as_secs_f64();
         let schedule = match scheduled {

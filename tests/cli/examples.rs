@@ -1,5 +1,6 @@
 //! Pins the figures of every graph in `examples/`.
 
+use ipusim_vertex::Kernels;
 use serde_json::Value;
 
 use crate::sandbox::{Sandbox, files_in, project};
@@ -73,7 +74,7 @@ fn the_hosts_vector_instructions_change_no_bit() {
         "g.toml",
         r#"
         version = 1
-        outputs = ["y", "pooled", "sums", "soft"]
+        outputs = ["y", "pooled", "sums", "soft", "dots", "wide"]
         params.channels = 24
         tensors.x = { type = "f32", shape = [2, "channels", 9, 11], init = { normal = [0, 3] } }
         tensors.w = { type = "f32", shape = [17, "channels", 3, 3], init = { normal = [0, 1] } }
@@ -85,19 +86,30 @@ fn the_hosts_vector_instructions_change_no_bit() {
             { op = "pool", in = "y", out = "pooled", kind = "average", kernel = [2, 2] },
             { op = "reduce", in = "y", out = "sums", dims = [0, 2, 3] },
             { op = "softmax", in = "y", out = "soft" },
+            { op = "conv", in = ["a", "b"], out = "dots", method = "horizontal_mac" },
+            { op = "conv", in = ["a", "b[0:16]"], out = "wide", stride = [1, 2] },
         ]"#,
     );
     for dtype in ["f32", "f16"] {
         sandbox.write("typed.toml", sandbox.read("g.toml").replace("\"T\"", &format!("{dtype:?}")));
-        let [fast, plain] = [None, Some(("IPUSIM_PLAIN_KERNELS", "1"))].map(|setting| {
+        let run = |kernels: &str| {
             let mut command = sandbox.command(crate::sandbox::BINARY);
-            command
-                .envs(setting)
-                .args("run typed.toml --set tiles_per_ipu=4 --out o.npz".split(' '));
-            let ran = crate::sandbox::Ran::from(command.output().unwrap());
+            command.env("IPUSIM_KERNELS", kernels);
+            command.args("run typed.toml --set tiles_per_ipu=4 --out o.npz".split(' '));
+            crate::sandbox::Ran::from(command.output().unwrap())
+        };
+        let mut plain = None;
+        for kernels in Kernels::ALL {
+            let ran = run(kernels.name());
+            if kernels > Kernels::widest() {
+                eprintln!("this processor cannot run the {} kernels", kernels.name());
+                assert!(ran.status == 2 && ran.stderr.contains("does not have"), "{ran:?}");
+                continue;
+            }
             assert_eq!(ran.status, 0, "{ran:?}");
-            ["y", "pooled", "sums", "soft"].map(|name| sandbox.saved("o.npz").values(name))
-        });
-        assert!(fast == plain, "{dtype}");
+            let saved = std::fs::read(sandbox.path("o.npz")).unwrap();
+            assert!(saved == *plain.get_or_insert(saved.clone()), "{dtype} with {kernels:?}");
+        }
+        assert!(run("sse").stderr.contains("not `plain`, `avx2` or `avx512`"));
     }
 }

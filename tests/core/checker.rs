@@ -47,8 +47,13 @@ pub fn verify(graph: Graph) -> Checked {
         code_bytes: Bytes(8),
         worker_cycles: |runs, bytes, _| 9 + runs * bytes,
     };
-    let options =
-        Options { purpose: Purpose::OneRun, is_lenient: false, copy, progress: &|_, _| Ok(()) };
+    let options = Options {
+        purpose: Purpose::OneRun,
+        is_lenient: false,
+        host_memory: ipusim::Bytes::MAX,
+        copy,
+        progress: &|_, _| Ok(()),
+    };
     let schedule = Schedule::new(graph, options).map_err(|errors| errors.to_string())?;
     let graph = schedule.graph();
     let mut checker = Checker {

@@ -8,6 +8,7 @@ mod checker;
 mod cycles;
 mod engine;
 mod handles;
+mod large_steps;
 mod memory;
 mod outlining;
 mod placement;

@@ -10,6 +10,7 @@ mod random_reductions;
 mod replicas;
 mod rows;
 mod rules;
+mod wide;
 
 use ipusim::{DType, Graph, Report, Simulator, Tensor};
 

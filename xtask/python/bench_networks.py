@@ -15,7 +15,7 @@ from measure import MIB, Row, timed
 from models import LIGHT, SENTENCES, minilm_inputs, minilm_model, with_random_weights
 from peers import Arrays, cache
 
-ROUNDS = 5
+ROUNDS = 9
 INFERENCES_A_ROUND = 10
 INFERENCES_FOR_THE_TABLE = 2000
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -32,6 +32,11 @@ def inference(model: Path, inputs: Arrays) -> Callable[[], float]:
     return lambda: min(timed(lambda: session.run(None, inputs)) for _ in range(INFERENCES_A_ROUND))
 
 
+def serial(on_two: float, on_one: float) -> float:
+    """The time that a second thread does nothing for, by Amdahl's law."""
+    return max(2 * on_two - on_one, 0)
+
+
 def table(name: str, graph: list[str], peer: Callable[[], float], goals: bool) -> Iterator[Row]:
     def one_round() -> list[float]:
         run, alone, pair = (
@@ -44,13 +49,13 @@ def table(name: str, graph: list[str], peer: Callable[[], float], goals: bool) -
     unit, estimate, replay, run, *stages = np.min([one_round() for _ in range(ROUNDS)], axis=0)
     lean, full = (peak_bytes(command, *graph) / MIB for command in ("estimate", "run"))
     for what, ours, theirs, units, goal in [
-        ("`estimate`", estimate, unit, "ms", 25),
-        ("replay", replay, unit, "ms", 10),
-        ("`run`", run, unit, "ms", 40),
+        ("`estimate`", estimate, unit, "ms", 7),
+        ("replay", replay, unit, "ms", 5),
+        ("`run`", run, unit, "ms", 14),
         ("memory of `estimate` / its budget", lean, 512, "MiB", 1),
         ("further memory of `run` / its budget", full - lean, 1024, "MiB", 1),
-        ("building on two threads / on one", stages[0], stages[1], "ms", 0.71),
-        ("replay on two threads / on one", stages[2], stages[3], "ms", 0.71),
+        ("serial part of building / all of it", serial(*stages[:2]), stages[1], "ms", 0.15),
+        ("serial part of replay / all of it", serial(*stages[2:]), stages[3], "ms", 0.15),
     ]:
         yield Row(f"{name}: {what}", ours, theirs, units, goal if goals else None)
 

@@ -31,19 +31,32 @@ def ipusim(*arguments: str | Path) -> Outcome:
     return Outcome(json.loads(done.stdout), seconds)
 
 
-def peak_bytes(*arguments: str | Path) -> int:
-    """The most memory that the process held, in the median of a few runs.
+@dataclass
+class Usage:
+    seconds: float
+    peak_bytes: int
+
+
+def usage(*arguments: str | Path, statuses: tuple[int, ...] = (0,)) -> Usage:
+    """The time that a process took and the most memory that it held. It must end with `statuses`.
 
     A child's peak starts at its parent's size, so a bare interpreter starts it and not this one.
     """
     launcher = (
-        "import os, sys;"
+        "import os, sys, time;"
         "quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)];"
+        "start = time.perf_counter();"
         "child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet);"
         "_, status, usage = os.wait4(child, 0);"
-        "print(usage.ru_maxrss);"
-        "sys.exit(status != 0)"
+        "print(os.waitstatus_to_exitcode(status), time.perf_counter() - start, usage.ru_maxrss)"
     )
     launch = [sys.executable, "-S", "-c", launcher, *command(*arguments)]
-    peak = statistics.median_low(int(subprocess.check_output(launch)) for _ in range(5))
-    return peak if sys.platform == "darwin" else peak * 1024
+    status, seconds, peak = subprocess.check_output(launch).split()
+    if int(status) not in statuses:
+        sys.exit(f"ipusim ended with {int(status)}: {' '.join(map(str, arguments))}")
+    return Usage(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024))
+
+
+def peak_bytes(*arguments: str | Path) -> int:
+    """In the median of a few runs."""
+    return statistics.median_low(usage(*arguments).peak_bytes for _ in range(5))

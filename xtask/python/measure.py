@@ -21,10 +21,14 @@ class Row:
     unit: str
     goal: float | None
 
+    @property
+    def is_missed(self) -> bool:
+        return self.goal is not None and self.ours / self.peer > self.goal
+
     def __str__(self) -> str:
         ratio = self.ours / self.peer
         goal = "" if self.goal is None else f"{self.goal:g}"
-        goal += ", missed" if self.goal is not None and ratio > self.goal else ""
+        goal += ", missed" if self.is_missed else ""
         sides = f"{self.ours:,.1f} {self.unit} | {self.peer:,.1f} {self.unit}"
         return f"| {self.name} | {sides} | {ratio:.2f} | {goal} |"
 

@@ -14,6 +14,8 @@ use crate::Result;
 
 const ROUNDS: usize = 30;
 const CALLS_A_ROUND: u32 = 20;
+/// The most times its peer that a vertex may take.
+const GOAL: f64 = 2.0;
 const WORKERS: u32 = 6;
 /// About the positions of one tile in ResNet-50.
 const POSITIONS: u32 = 84;
@@ -46,6 +48,7 @@ pub fn bench() -> Result<()> {
     cases.push(vertical_mac());
     cases.push(outer_product(&outer));
 
+    let mut missed = Vec::new();
     for Case { name, mut vertex, products: [count, m, k, n] } in cases {
         vertex.run().map_err(|fault| format!("{name}: {fault}"))?;
         let [m, k, n] = [m, k, n].map(|side| side as usize);
@@ -59,10 +62,15 @@ pub fn bench() -> Result<()> {
         }
         let ratio = ours / peer;
         println!(
-            "| `{name}` / {count} × ({m} × {k})({k} × {n}) | {ours:.1} µs | {peer:.1} µs | {ratio:.2} | |"
+            "| `{name}` / {count} × ({m} × {k})({k} × {n}) | {ours:.1} µs | {peer:.1} µs | {ratio:.2} | {GOAL} |"
         );
+        missed.extend((ratio > GOAL).then_some(name));
     }
-    Ok(())
+    if missed.is_empty() {
+        Ok(())
+    } else {
+        Err(format!("these missed their goal: {}", missed.join(", ")))
+    }
 }
 
 fn microseconds(mut work: impl FnMut()) -> f64 {

@@ -29,7 +29,7 @@ enum Chore {
         /// A folder of CSV files, to use in place of xtask/validation/vertices.
         dir: Option<PathBuf>,
     },
-    /// Measures speed and memory against peers, in one run.
+    /// Measures speed and memory against peers, in one run. It fails if any misses its goal.
     Bench {
         /// Runs only the benchmarks whose names contain one of these.
         only: Vec<String>,
@@ -118,16 +118,11 @@ fn main() -> ExitCode {
 
 fn bench(only: &[String]) -> Result<()> {
     validate::networks::write_all()?;
-    python::run_script("bench.py", only)?;
+    let others = python::run_script("bench.py", only);
     if only.is_empty() || only.iter().any(|part| "kernels".contains(part)) {
-        project::run(project::cargo().args([
-            "run",
-            "--quiet",
-            "--release",
-            "--package",
-            "xtask",
-            "kernels",
-        ]))?;
+        project::run(
+            project::cargo().args("run --quiet --release --package xtask kernels".split(' ')),
+        )?;
     }
-    Ok(())
+    others
 }

@@ -34,3 +34,27 @@ pub fn run(command: &mut Command) -> Result<()> {
     let status = command.status().map_err(|error| format!("cannot run {program}: {error}"))?;
     if status.success() { Ok(()) } else { Err(format!("{program} ended with {status}")) }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_tests_build_each_of_the_commands_crates_with_the_same_features() {
+        let crates = |arguments: &str| {
+            let mut tree = cargo();
+            tree.args(["tree", "--offline", "--no-dedupe", "--prefix=none", "--format={p} {f}"]);
+            let output = tree.args(arguments.split(' ')).output().unwrap();
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            BTreeSet::from_iter(
+                String::from_utf8(output.stdout).unwrap().lines().map(str::to_owned),
+            )
+        };
+        let (command, tests) =
+            (crates("--edges=no-dev"), crates("--workspace --edges=normal,build,dev"));
+        assert!(command.len() > 100);
+        assert_eq!(Vec::from_iter(command.difference(&tests)), Vec::<&String>::new());
+    }
+}

@@ -5,12 +5,17 @@
 
 use std::cell::RefCell;
 
-use ipusim_vertex::{DType, Rounding, Vector, Vertex};
+use ipusim_vertex::{DType, Kernels, Rounding, Vector, Vertex};
 
 use super::padding::spreads_nan;
-use super::work::Work;
+use super::work::{Work, WorkLists};
 use super::{IN, OUT, WEIGHTS};
-use crate::block::vectorised;
+use crate::simd::{for_kernels, transpose};
+
+/// With AVX-512 a position's sums are one register, and eight keep both its multipliers busy.
+const AVX512_STEPS: usize = 8;
+/// Fewer blocks of one channel are not worth putting side by side.
+const LEAST_REGROUPED: u64 = 3;
 
 /// A vertex's operands in f32, with its partials cleared.
 pub(super) struct Operands<'a> {
@@ -29,21 +34,26 @@ struct Scratch {
     steps: Vec<[usize; 2]>,
     /// Where the steps of each pass end.
     ends: Vec<usize>,
+    /// What those two were made from, which most vertices share with the one before.
+    sizes: [i64; 5],
+    lists: WorkLists,
 }
 
 thread_local! {
-    static WIDENED: RefCell<[Vec<f32>; 3]> = RefCell::default();
+    pub(super) static WIDENED: RefCell<[Vec<f32>; 3]> = RefCell::default();
     static SCRATCH: RefCell<Scratch> = RefCell::default();
+    /// The weights and the partials of a vertex whose channels are put side by side.
+    static REGROUPED: RefCell<[Vec<f32>; 2]> = RefCell::default();
 }
 
-fn grown(buffer: &mut Vec<f32>, len: usize) -> &mut [f32] {
+pub(super) fn grown(buffer: &mut Vec<f32>, len: usize) -> &mut [f32] {
     if buffer.len() < len {
         buffer.resize(len, 0.0);
     }
     &mut buffer[..len]
 }
 
-fn widened<'a>(from: Vector<'a>, buffer: &'a mut Vec<f32>) -> &'a [f32] {
+pub(super) fn widened<'a>(from: Vector<'a>, buffer: &'a mut Vec<f32>) -> &'a [f32] {
     from.as_f32(grown(buffer, if from.dtype() == DType::F32 { 0 } else { from.len() }))
 }
 
@@ -90,32 +100,78 @@ impl KernelWindow {
 /// Computes a vertex whose blocks hold one convolution group. f16 partials are rounded after
 /// each pass.
 pub(super) fn multiply(vertex: &mut Vertex, work: &Work, window: KernelWindow) {
-    with_operands(vertex, |operands| {
-        SCRATCH.with_borrow_mut(|scratch| {
-            let (i, o) = (work.grouping.inputs as usize, work.grouping.outputs as usize);
+    let is_one_wide = work.grouping.outputs == 1 && work.blocks.outputs >= LEAST_REGROUPED;
+    with_operands(vertex, |operands| match is_one_wide && operands.rounding.is_none() {
+        true => side_by_side(operands, work, window),
+        false => across_channels(operands, work, window),
+    });
+}
+
+/// Blocks of one output channel leave nothing to vectorise across, so this puts several into one.
+fn side_by_side(Operands { input, weights, out, .. }: Operands, work: &Work, window: KernelWindow) {
+    let (channels, positions) = (work.blocks.outputs as usize, work.outputs as usize);
+    let (lanes, row) = (if channels > 8 { 16 } else { 8 }, work.grouping.inputs as usize);
+    let mut wide = *work;
+    (wide.grouping.outputs, wide.blocks.outputs) = (lanes as u64, channels.div_ceil(lanes) as u64);
+    // The weights of one channel, and the channels of all the groups with their padding.
+    let each = (work.blocks.inputs * work.taps) as usize * row;
+    let padded = (work.blocks.groups * wide.blocks.outputs) as usize * lanes;
+    let place = |channel: usize| {
+        let own = channel / channels * channels.next_multiple_of(lanes) + channel % channels;
+        (own / lanes * lanes, own % lanes)
+    };
+    REGROUPED.with_borrow_mut(|[wide_weights, wide_out]| {
+        let wide_weights = grown(wide_weights, padded * each);
+        let wide_out = grown(wide_out, padded * positions);
+        wide_out.fill(0.0);
+        if !channels.is_multiple_of(lanes) {
+            // Its sums are dropped, but what was left here could be subnormal, and so slow.
+            wide_weights.fill(0.0);
+        }
+        for (channel, from) in weights.chunks_exact(each).enumerate() {
+            let (block, lane) = place(channel);
+            let to = wide_weights[block * each + lane * row..].chunks_mut(lanes * row);
+            to.zip(from.chunks_exact(row)).for_each(|(to, from)| to[..row].copy_from_slice(from));
+        }
+        let operands = Operands { input, weights: wide_weights, out: wide_out, rounding: None };
+        across_channels(operands, &wide, window);
+        for (channel, to) in out.chunks_exact_mut(positions).enumerate() {
+            let (block, lane) = place(channel);
+            let from = wide_out[block * positions..].chunks_exact(lanes);
+            to.iter_mut().zip(from).for_each(|(to, from)| *to = from[lane]);
+        }
+    });
+}
+
+fn across_channels(operands: Operands, work: &Work, window: KernelWindow) {
+    SCRATCH.with_borrow_mut(|scratch| {
+        let (i, o) = (work.grouping.inputs as usize, work.grouping.outputs as usize);
+        let sizes = [i as i64, o as i64, work.in_stride, work.out_stride, work.workers as i64];
+        if scratch.sizes != sizes || !work.has_lists(&scratch.lists) {
+            (scratch.sizes, scratch.lists) = (sizes, work.own_lists());
             scratch.steps.clear();
             scratch.ends.clear();
             for pass in work.passes() {
                 pass.steps().for_each(|(out, input)| scratch.steps.push([out * o, input * i]));
                 scratch.ends.push(scratch.steps.len());
             }
-            // As many accumulators as leave room for the weights in sixteen registers.
-            match o.trailing_zeros() {
-                4.. => in_lanes::<16, 6>(operands, work, window, scratch),
-                3 => in_lanes::<8, 8>(operands, work, window, scratch),
-                1 | 2 => in_lanes::<2, 6>(operands, work, window, scratch),
-                0 => in_lanes::<1, 8>(operands, work, window, scratch),
-            }
-        });
+        }
+        match o.trailing_zeros() {
+            4.. => in_lanes::<16, 6>(operands, work, window, scratch),
+            3 => in_lanes::<8, 8>(operands, work, window, scratch),
+            1 | 2 => in_lanes::<2, 6>(operands, work, window, scratch),
+            0 => in_lanes::<1, 8>(operands, work, window, scratch),
+        }
     });
 }
 
-/// Works on `LANES` output channels of `STEPS` positions at a time.
+/// Works on `LANES` output channels of `STEPS` positions at a time: as many sums as leave room for
+/// the weights in sixteen registers.
 fn in_lanes<const LANES: usize, const STEPS: usize>(
     Operands { input, weights, out, mut rounding }: Operands,
     work: &Work,
     window: KernelWindow,
-    Scratch { panel, steps, ends }: &mut Scratch,
+    Scratch { panel, steps, ends, .. }: &mut Scratch,
 ) {
     let (i, o) = (work.grouping.inputs as usize, work.grouping.outputs as usize);
     let (in_blocks, out_blocks) = (work.blocks.inputs as usize, work.blocks.outputs as usize);
@@ -128,9 +184,9 @@ fn in_lanes<const LANES: usize, const STEPS: usize>(
     };
     let (panel, _) = grown(panel, depth * i * LANES).as_chunks_mut::<LANES>();
     let blocks = out.chunks_exact_mut(work.outputs as usize * o);
-    vectorised(
+    for_kernels(
         #[inline(always)]
-        || {
+        |kernels| {
             for (block, out) in blocks.enumerate() {
                 for round in 0..rounds {
                     let input_start = (block / out_blocks * in_blocks + round) * in_block;
@@ -146,10 +202,19 @@ fn in_lanes<const LANES: usize, const STEPS: usize>(
                             &weights[((block * in_blocks + round) * taps + tap) * o * i..];
                         for lane in (0..o).step_by(LANES) {
                             for (layer, panel) in panel.chunks_exact_mut(i).enumerate() {
-                                transpose(&weights[layer * weight_step + lane * i..], panel);
+                                transpose(
+                                    kernels,
+                                    &weights[layer * weight_step + lane * i..],
+                                    panel,
+                                );
                             }
                             let pass = Pass { panel, input, input_start, input_step, channels: i };
-                            pass.run::<STEPS>(&mut out[lane..], steps);
+                            match kernels {
+                                Kernels::Avx512 => {
+                                    pass.run::<AVX512_STEPS>(&mut out[lane..], steps)
+                                }
+                                _ => pass.run::<STEPS>(&mut out[lane..], steps),
+                            }
                         }
                         if let Some(rounding) = &mut rounding {
                             rounding.round_in_place(out);
@@ -217,55 +282,4 @@ impl<const LANES: usize> Pass<'_, LANES> {
         }
         rest
     }
-}
-
-/// Turns the first `LANES` rows of `from`, each as long as `to`, into the columns of `to`.
-#[inline(always)]
-fn transpose<const LANES: usize>(from: &[f32], to: &mut [[f32; LANES]]) {
-    let len = to.len();
-    let from = &from[..LANES * len];
-    #[cfg(target_arch = "x86_64")]
-    if LANES.is_multiple_of(8)
-        && len.is_multiple_of(8)
-        && ipusim_vertex::uses_host_vectors()
-        && let Some(simd) = pulp::x86::V3::try_new()
-    {
-        for (column, to) in to.as_chunks_mut::<8>().0.iter_mut().enumerate() {
-            for lane in (0..LANES).step_by(8) {
-                let square = transpose_square(simd, &from[lane * len + column * 8..], len);
-                for row in 0..8 {
-                    to[row][lane..lane + 8].copy_from_slice(&square[row]);
-                }
-            }
-        }
-        return;
-    }
-    for (lane, row) in from.chunks_exact(len).enumerate() {
-        to.iter_mut().zip(row).for_each(|(to, &weight)| to[lane] = weight);
-    }
-}
-
-/// Transposes eight rows of eight that start `stride` apart.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn transpose_square(simd: pulp::x86::V3, from: &[f32], stride: usize) -> [[f32; 8]; 8] {
-    let avx = simd.avx;
-    let mut rows = [avx._mm256_setzero_ps(); 8];
-    for (index, row) in rows.iter_mut().enumerate() {
-        *row = pulp::cast(from[index * stride..].as_chunks::<8>().0[0]);
-    }
-    // Two rounds of interleaving transpose each quarter; then the quarters change places.
-    for _ in 0..2 {
-        let before = rows;
-        for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
-            rows[to] = avx._mm256_unpacklo_ps(before[from], before[from + 2]);
-            rows[to + 1] = avx._mm256_unpackhi_ps(before[from], before[from + 2]);
-        }
-    }
-    let before = rows;
-    for row in 0..4 {
-        rows[row] = avx._mm256_permute2f128_ps::<0x20>(before[row], before[row + 4]);
-        rows[row + 4] = avx._mm256_permute2f128_ps::<0x31>(before[row], before[row + 4]);
-    }
-    pulp::cast(rows)
 }

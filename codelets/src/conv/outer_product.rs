@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use ipusim_vertex::{Basis, Codelet, DType, Family, Fault, Field, Kind, Shape, Signature, Vertex};
 
+use super::kernel::{WIDENED, grown, widened};
 use super::{IN, OUT, WEIGHTS, count};
 use crate::arguments;
+use crate::simd::vectorised;
 
 /// Worker cycles (PopLibs).
 const ENTRY: u64 = 25;
@@ -70,22 +72,49 @@ impl Codelet for OuterProduct {
     }
 
     fn compute(&self, vertex: &mut Vertex) -> Result<(), Fault> {
-        let [inputs, weights] = [IN, WEIGHTS].map(|field| {
-            let mut values = vec![0.0; vertex.total(field) as usize];
-            vertex.input(field, 0).read_f32(&mut values);
-            values
-        });
-        let mut products = Vec::new();
-        for (block, weights) in weights.chunks_exact(self.out_channels as usize).enumerate() {
-            products.clear();
-            for input in &inputs {
-                products.extend(weights.iter().map(|weight| input * weight));
+        let channels = self.out_channels as usize;
+        WIDENED.with_borrow_mut(|[inputs, weights, products]| {
+            let inputs = widened(vertex.input(IN, 0), inputs);
+            let weights = widened(vertex.input(WEIGHTS, 0), weights);
+            for (block, weights) in weights.chunks_exact(channels).enumerate() {
+                let ([out], rounding) = vertex.outputs([(OUT, block)]);
+                if self.dtype == DType::F32 {
+                    multiply(inputs, weights, out.into_slice());
+                } else {
+                    let products = grown(products, inputs.len() * channels);
+                    multiply(inputs, weights, products);
+                    out.write_f32(products, rounding);
+                }
             }
-            let ([out], rounding) = vertex.outputs([(OUT, block)]);
-            out.write_f32(&products, rounding);
-        }
+        });
         Ok(())
     }
+}
+
+/// Rows are short, so the usual lengths have loops of their own.
+fn multiply(inputs: &[f32], weights: &[f32], products: &mut [f32]) {
+    #[inline(always)]
+    fn rows<const LEN: usize>(inputs: &[f32], weights: &[f32], products: &mut [f32]) {
+        let weights: [f32; LEN] = std::array::from_fn(|channel| weights[channel]);
+        for (row, input) in products.as_chunks_mut::<LEN>().0.iter_mut().zip(inputs) {
+            *row = weights.map(|weight| input * weight);
+        }
+    }
+    vectorised(
+        #[inline(always)]
+        || match weights.len() {
+            1 => rows::<1>(inputs, weights, products),
+            2 => rows::<2>(inputs, weights, products),
+            4 => rows::<4>(inputs, weights, products),
+            8 => rows::<8>(inputs, weights, products),
+            16 => rows::<16>(inputs, weights, products),
+            len => {
+                for (row, input) in products.chunks_exact_mut(len).zip(inputs) {
+                    row.iter_mut().zip(weights).for_each(|(to, weight)| *to = input * weight);
+                }
+            }
+        },
+    );
 }
 
 pub(super) fn family() -> Family {

@@ -17,7 +17,7 @@ use ipusim_vertex::{
 };
 
 use crate::arguments;
-use crate::block::vectorised;
+use crate::simd::vectorised;
 
 pub use cost::{Passes, Work};
 

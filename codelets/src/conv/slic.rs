@@ -13,7 +13,7 @@ use super::kernel::{Operands, with_operands};
 use super::work::{Work, fields};
 use super::{Grouping, Row};
 use crate::arguments;
-use crate::block::vectorised;
+use crate::simd::vectorised;
 
 // Tile cycles of the supervisor, from PopLibs.
 const ENTRY: u64 = 18;

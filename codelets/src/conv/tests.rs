@@ -145,6 +145,44 @@ fn values_are_those_of_plain_loops() {
 }
 
 #[test]
+fn a_horizontal_mac_of_many_channels_is_that_of_plain_loops() {
+    let mut random = Random::new(2);
+    for channels in [3, 7, 8, 9, 16, 21, 33] {
+        let input = random.pick(&[F16, F32]);
+        let mac = HorizontalMac { input, partials: F32, in_channels: random.pick(&[2, 6, 16]) };
+        let blocks = [1 + random.below(2) as u64, 1 + random.below(3) as u64, channels];
+        let kernel = [1, 1 + random.below(3)];
+        case(mac.grouping(), blocks, kernel, 1 + random.below(19)).check(
+            &mac,
+            (input, F32),
+            &mut random,
+        );
+    }
+}
+
+#[test]
+fn the_outer_product_is_that_of_plain_loops() {
+    let mut random = Random::new(4);
+    for (dtype, channels) in [F16, F32].into_iter().flat_map(|x| (1..=17).map(move |n| (x, n))) {
+        let codelet = OuterProduct { dtype, out_channels: channels as u64 };
+        let positions = 1 + random.below(40);
+        let [input, weights] =
+            [positions, 2 * channels].map(|len| random.elements(dtype, len, -3.0, 3.0));
+        let (x, w) = (input.as_vector().to_f64(), weights.as_vector().to_f64());
+        let mut harness = Harness::new(&codelet).elements("in", input).elements("weights", weights);
+        harness = harness.zeros("out", positions * channels).zeros("out", positions * channels);
+        harness.run().unwrap();
+        for (block, w) in w.chunks(channels).enumerate() {
+            let exact = Vec::from_iter(x.iter().flat_map(|x| w.iter().map(move |w| x * w)));
+            assert_eq!(
+                harness.get("out", block).to_f64(),
+                elements(dtype, &exact).as_vector().to_f64()
+            );
+        }
+    }
+}
+
+#[test]
 fn cycles_are_those_of_poplibs() {
     let amp = |input, partials, units, out_channels| Amp { input, partials, units, out_channels };
     for (amp, blocks, width, cycles) in [

@@ -12,7 +12,7 @@ use ipusim_vertex::{Basis, Codelet, Family, Fault, Field, Kind, Shape, Signature
 use super::kernel::{Operands, with_operands};
 use super::work::{Work, check_span, fields};
 use super::{Blocks, Grouping, OUT_STRIDE, ROWS, Row};
-use crate::block::vectorised;
+use crate::simd::vectorised;
 
 // From PopLibs: tile cycles of the supervisor, then worker cycles.
 const ENTRY: u64 = 100;

@@ -199,6 +199,15 @@ impl<'a> Work<'a> {
         })
     }
 
+    /// A copy of its lists.
+    pub fn own_lists(&self) -> WorkLists {
+        WorkLists { lists: self.lists.to_vec(), rows: self.rows.to_vec() }
+    }
+
+    pub fn has_lists(&self, other: &WorkLists) -> bool {
+        self.lists == other.lists && self.rows == other.rows
+    }
+
     /// The words of every row.
     pub fn all_rows(&self) -> impl Iterator<Item = &'a [u32]> + use<'a> {
         self.rows.chunks_exact(self.row_words)

@@ -6,7 +6,7 @@
 use std::f32::consts::LOG2_E;
 
 use super::Operator::{self, *};
-use crate::block::vectorised;
+use crate::simd::vectorised;
 
 /// Sets each of `$x` to `$result`, with the other blocks' elements under the blocks' own names.
 macro_rules! each {

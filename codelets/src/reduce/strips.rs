@@ -27,7 +27,7 @@ impl<T: Copy> Load<T> for AsTheyAre {
 
     #[inline(always)]
     fn vectorised(self, kernel: impl FnOnce()) {
-        crate::block::vectorised(kernel);
+        crate::simd::vectorised(kernel);
     }
 }
 
@@ -106,7 +106,7 @@ pub(super) mod f16c {
     use std::arch::x86_64::{__m128i, __m256, _mm256_cvtph_ps};
     use std::mem::transmute;
 
-    use ipusim_vertex::f16;
+    use ipusim_vertex::{Kernels, f16};
 
     /// Proof that the processor has AVX2 and F16C.
     #[derive(Clone, Copy)]
@@ -114,10 +114,7 @@ pub(super) mod f16c {
 
     impl F16c {
         pub fn detect() -> Option<Self> {
-            (ipusim_vertex::uses_host_vectors()
-                && is_x86_feature_detected!("avx2")
-                && is_x86_feature_detected!("f16c"))
-            .then_some(Self(()))
+            (Kernels::in_use() >= Kernels::Avx2).then_some(Self(()))
         }
     }
 

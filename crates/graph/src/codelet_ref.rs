@@ -50,6 +50,11 @@ impl CodeletRef {
         self.0.basis
     }
 
+    /// Only built-in codelets have a basis, and those that are loaded are checked.
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.basis() != Basis::User && !self.signature().is_checked
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0.codelet, &other.0.codelet)
     }

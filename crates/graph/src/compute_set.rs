@@ -53,7 +53,7 @@ pub struct ComputeSet {
     pub(crate) workers: u32,
     pub(crate) num_tiles: u32,
     /// The first of each name.
-    codelets: Vec<CodeletRef>,
+    pub(crate) codelets: Vec<CodeletRef>,
     /// The vertices of another value of one of those, which may compute something else.
     namesakes: FxHashMap<VertexId, CodeletRef>,
     pub(crate) vertices: Vec<VertexRow>,
@@ -173,6 +173,12 @@ impl ComputeSet {
         self.pieces.shrink_to_fit();
     }
 
+    pub(crate) fn without_regions(mut self) -> Self {
+        (self.regions, self.pieces) = Default::default();
+        self.seal();
+        self
+    }
+
     /// The same vertices, on other tensors.
     pub(crate) fn renamed(mut self, renaming: &Renaming) -> Self {
         let in_edges = self.edges.iter_mut().filter_map(|edge| match &mut edge.source {
@@ -247,6 +253,18 @@ pub impl ComputeSet {
         let first = self.pieces.len();
         self.pieces.extend(pieces);
         self.finish_region(dtype, first)
+    }
+
+    /// The same, but quicker for many pieces. It leaves the list empty.
+    fn take_region(&mut self, dtype: DType, pieces: &mut Vec<RegionPiece>) -> Edge {
+        let first = self.pieces.len();
+        self.pieces.append(pieces);
+        self.finish_region(dtype, first)
+    }
+
+    /// Makes room for regions of about so many pieces in all.
+    fn reserve_pieces(&mut self, pieces: usize) {
+        self.pieces.reserve(pieces);
     }
 
     /// Sets the text that the vertices added from here on are blamed on.
@@ -343,6 +361,18 @@ pub impl ComputeSet {
         extents.clear();
         extents.extend(self.edges[self.edges_of(vertex)].iter().map(Edge::extent));
         Shape::new(self.fields_of(vertex), extents, &self.words, self.workers)
+    }
+
+    /// About what it takes of the host.
+    fn host_bytes(&self) -> ipusim_machine::Bytes {
+        let lists = [
+            size_of_val(&self.vertices[..]),
+            size_of_val(&self.fields[..]),
+            size_of_val(&self.edges[..]),
+            size_of_val(&self.words[..]),
+            size_of_val(&self.pieces[..]),
+        ];
+        ipusim_machine::Bytes(lists.iter().sum::<usize>() as u64)
     }
 
     /// The number of regions.

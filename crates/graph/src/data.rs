@@ -1,5 +1,8 @@
 //! Values on the host.
 
+use std::fmt;
+use std::ops::Range;
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 use ipusim_diagnostic::{Result, diagnostic};
@@ -91,6 +94,25 @@ pub enum Init {
     Normal(f64, f64),
     /// These values: in the tensor's shape, or with a leading dimension of replicas.
     Values(Array),
+    /// Values in the tensor's type and shape, which are read as the tiles are loaded.
+    #[doc(hidden)]
+    Unread(Reader),
+}
+
+/// Gives the elements at some row-major indices.
+#[derive(Clone)]
+pub struct Reader(pub Arc<dyn Fn(Range<u64>) -> Result<Elements> + Send + Sync + RefUnwindSafe>);
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Reader")
+    }
+}
+
+impl PartialEq for Reader {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 impl Init {

@@ -33,7 +33,7 @@ pub use codelet_ref::CodeletRef;
 pub use compute_set::{ComputeSet, ComputeSetId, MAX_VERTICES, VertexId, VertexRow};
 pub use control::MAX_NESTING;
 pub use costing::{Costing, Costings};
-pub use data::{Array, Init};
+pub use data::{Array, Init, Reader};
 pub use edge::{ConstantId, Edge, EdgeSource, RegionId, RegionPiece};
 pub use fit::{Fit, Pipeline, StageLoad};
 pub use graph::{Graph, Output, OutputSource, TensorDef};

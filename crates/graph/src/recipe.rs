@@ -51,6 +51,8 @@ impl fmt::Debug for Recipe {
 pub(crate) struct StoredSet {
     contents: Contents,
     made: OnceLock<ComputeSet>,
+    /// What a replay needs of one that was made from a recipe, if it is to have one.
+    bare: OnceLock<Box<ComputeSet>>,
 }
 
 #[derive(Debug)]
@@ -71,7 +73,7 @@ impl Graph {
         contents: Contents,
         made: OnceLock<ComputeSet>,
     ) -> Result<ComputeSetId> {
-        self.compute_sets.push(StoredSet { contents, made });
+        self.compute_sets.push(StoredSet { contents, made, bare: OnceLock::new() });
         let set = ComputeSetId { graph: self.id, index: self.compute_sets.len() as u32 - 1 };
         self.count_vertices(self.least_vertices(set)).map(|()| set)
     }
@@ -89,7 +91,7 @@ impl Graph {
                 added.map(|()| made).map_err(|error| error.at(origin.clone()))
             }
             Contents::Twin(original, renaming) => {
-                Ok(self.make_compute_set(*original, false)?.into_owned().renamed(renaming))
+                Ok(self.make_compute_set(*original)?.into_owned().renamed(renaming))
             }
         }
     }
@@ -114,22 +116,26 @@ pub impl Graph {
 
     /// A compute set that was added. If it is a recipe, [`Graph::make_compute_set`] has succeeded.
     fn compute_set(&self, set: ComputeSetId) -> &ComputeSet {
-        let make = || self.make(set).expect("the recipe was followed once already");
+        let make = || {
+            let mut made = self.make(set).expect("the recipe was followed once already");
+            made.seal();
+            made
+        };
         self.stored_set(set).made.get_or_init(make)
     }
 
-    /// A compute set, which is made now if need be, and kept only if asked.
-    fn make_compute_set(&self, set: ComputeSetId, keep: bool) -> Result<Cow<'_, ComputeSet>> {
-        let cell = &self.stored_set(set).made;
-        if let Some(made) = cell.get() {
-            return Ok(Cow::Borrowed(made));
+    /// A compute set, which is made now if need be, and is not kept.
+    fn make_compute_set(&self, set: ComputeSetId) -> Result<Cow<'_, ComputeSet>> {
+        match self.stored_set(set).made.get() {
+            Some(made) => Ok(Cow::Borrowed(made)),
+            None => self.make(set).map(Cow::Owned),
         }
-        let mut made = self.make(set)?;
-        if !keep {
-            return Ok(Cow::Owned(made));
-        }
-        made.seal();
-        Ok(Cow::Borrowed(cell.get_or_init(|| made)))
+    }
+
+    /// Keeps what [`Graph::vertices_of`] gives of a compute set that was just made. Its regions are
+    /// most of its memory, and the schedule has turned them into transfers.
+    fn keep_vertices(&self, set: ComputeSetId, made: ComputeSet) -> &ComputeSet {
+        self.stored_set(set).bare.get_or_init(|| Box::new(made.without_regions()))
     }
 
     /// The compute set, if it was added whole, as all that have users' codelets are.
@@ -140,10 +146,12 @@ pub impl Graph {
             .filter(|_| matches!(self.stored_set(set).contents, Contents::Given))
     }
 
-    /// A compute set with the same vertices, fields and constants, though perhaps on other tensors.
+    /// A compute set with the same vertices, fields and constants, though perhaps on other tensors
+    /// and without the pieces of its regions.
     fn vertices_of(&self, set: ComputeSetId) -> &ComputeSet {
         match self.stored_set(set).contents {
             Contents::Twin(original, ref by) if by.shift() == 0 => self.vertices_of(original),
+            _ if let Some(bare) = self.stored_set(set).bare.get() => bare,
             _ => self.compute_set(set),
         }
     }

@@ -20,6 +20,9 @@ pub(crate) struct Pending {
     edges: Vec<(FieldId, Edge)>,
     state: Vec<(FieldId, FieldRange)>,
     extents: Vec<Extent>,
+    /// The vertex before, if it was built in and had its codelet's own cycles, and its extents.
+    before: Option<VertexRow>,
+    extents_before: Vec<Extent>,
 }
 
 /// A way to name a field: by its [`FieldId`], or by its name.
@@ -120,6 +123,10 @@ impl<'a> VertexBuilder<'a> {
         };
         let vertex = VertexId(self.set.vertices.len() as u32);
         self.set.vertices.push(row);
+        let is_plain = costing == Costing::Own && self.codelet.is_built_in();
+        let pending = &mut self.set.scratch.pending;
+        pending.before = is_plain.then_some(row);
+        std::mem::swap(&mut pending.extents, &mut pending.extents_before);
         self.set.costings.note(vertex, self.codelet, row.codelet, costing);
         Ok(vertex)
     }
@@ -172,9 +179,16 @@ impl<'a> VertexBuilder<'a> {
             set.fields.push(range);
         }
 
-        let extents = &mut set.scratch.pending.extents;
+        let Pending { extents, before, extents_before, .. } = &mut set.scratch.pending;
         extents.clear();
         extents.extend(set.edges[first_edge..].iter().map(Edge::extent));
+        // Checks and cycles depend on the shape alone, which most vertices share with the last.
+        if let Some(before) = before.filter(|_| self.cycles.is_none() && extents == extents_before)
+            && set.codelets[before.codelet as usize].is(codelet)
+            && set.fields[before.first_field as usize..first_field] == set.fields[first_field..]
+        {
+            return Ok((before.cycles, Costing::Own));
+        }
         let shape = Shape::new(&set.fields[first_field..], extents, &set.words, set.workers);
         let failed = |why| diagnostic!(CodeletFailed, "`{codelet:?}` failed in `check`: {why}");
         let refused = |why| diagnostic!(BadShape, "`{codelet:?}`: {why}").in_key("fields");

@@ -48,6 +48,7 @@ fn perform(command: &Command, console: Console) -> Finished {
     allocator::end_when_exhausted(console, Code::Limit.exit_status());
     #[cfg(unix)]
     interrupts::watch();
+    ipusim_vertex::Kernels::chosen().map_err(|why| Diagnostic::new(Code::BadValue, why))?;
     match command {
         Command::Run { graph, out, views } => {
             simulate::main(Mode::Run, graph, out.as_deref(), views, console)

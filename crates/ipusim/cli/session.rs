@@ -92,9 +92,21 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     /// Starts the host's threads, so there is one session in a process.
     pub fn start(settings: &'a Settings) -> Result<Self, Diagnostics> {
+        Self::on_threads(settings, rayon::ThreadPoolBuilder::new())
+    }
+
+    /// The same, for a command that does all its work from the calling thread. That is then one of
+    /// the threads, and need not sleep and wake whenever it has a few milliseconds' work to share.
+    pub fn start_here(settings: &'a Settings) -> Result<Self, Diagnostics> {
+        Self::on_threads(settings, rayon::ThreadPoolBuilder::new().use_current_thread())
+    }
+
+    fn on_threads(
+        settings: &'a Settings,
+        pool: rayon::ThreadPoolBuilder,
+    ) -> Result<Self, Diagnostics> {
         let threads = super::cases::helper_threads().or(settings.threads.map(usize::from));
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0));
-        pool.build_global().map_err(|error| {
+        pool.num_threads(threads.unwrap_or(0)).build_global().map_err(|error| {
             diagnostic!(Limit, "cannot start the host's threads: {error}")
                 .with_help("lower `--threads`")
         })?;

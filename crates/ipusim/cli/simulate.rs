@@ -19,7 +19,7 @@ pub fn main(
     console: Console,
 ) -> Finished {
     let has_views = views.paths().next().is_some();
-    let session = Session::start(&args.settings)?
+    let session = Session::start_here(&args.settings)?
         .with(|x| x.per_tile(args.per_tile).timings(args.timings).profile(has_views))
         .with(|x| x.count_declared(views.report.is_some()));
     let workload = session.open(&args.graph)?;

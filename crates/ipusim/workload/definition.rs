@@ -61,6 +61,7 @@ impl Workload {
                 let options = self.model_options()?.fit(fit);
                 let options = options.skip_values(purpose == Purpose::Estimate);
                 let options = options.expose_inputs(purpose == Purpose::ManyRuns);
+                let options = options.read_late(purpose == Purpose::OneRun);
                 let imported = crate::calibration::import(model, &options)?;
                 let dims = imported.dims.into_iter().map(|(name, size)| (name, size.to_string()));
                 Ok(Built {

@@ -31,6 +31,7 @@ pub struct Options {
     pub(crate) loss: Option<String>,
     pub(crate) skip_values: bool,
     pub(crate) exposes_inputs: bool,
+    pub(crate) reads_late: bool,
     pub(crate) unfused: bool,
     pub(crate) calibration: Calibration,
     pub(crate) spread: pods::Spread,
@@ -171,6 +172,13 @@ impl Options {
     #[must_use]
     pub fn expose_inputs(self, exposes_inputs: bool) -> Self {
         Self { exposes_inputs, ..self }
+    }
+
+    /// Builds for a run that starts at once, which may read weights from the file as it loads them.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn read_late(self, reads_late: bool) -> Self {
+        Self { reads_late, ..self }
     }
 
     /// The options of the run in f16 that must come first, if one must. An estimate has it too if it

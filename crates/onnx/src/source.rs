@@ -35,6 +35,14 @@ impl HostValues {
         Self::new(Values::Stored(stored))
     }
 
+    /// The model's own tensor, unless values were given in its place.
+    pub fn as_stored(&self) -> Option<&Stored> {
+        match &self.values {
+            Values::Stored(stored) => Some(stored),
+            _ => None,
+        }
+    }
+
     pub fn shape(&self) -> Result<Vec<u64>> {
         Ok(match &self.values {
             Values::Stored(stored) => stored.shape.clone(),

@@ -1,6 +1,7 @@
 //! A `TensorProto` that has passed its checks. Large values stay on disk until they are needed.
 
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -58,16 +59,21 @@ impl Stored {
         Ok(Self { ty, shape, place })
     }
 
-    fn len(&self) -> usize {
-        self.shape.iter().product::<u64>() as usize
+    pub fn len(&self) -> u64 {
+        self.shape.iter().product()
     }
 
     /// The values, if `dtype` is their own type.
     pub fn elements(&self, dtype: DType) -> Result<Elements> {
+        self.part(dtype, 0..self.len())
+    }
+
+    /// The same, at some row-major indices.
+    pub fn part(&self, dtype: DType, indices: Range<u64>) -> Result<Elements> {
         assert_eq!(self.ty, Type::Own(dtype));
-        let mut elements = Elements::zeros(dtype, self.len());
+        let mut elements = Elements::zeros(dtype, (indices.end - indices.start) as usize);
         let bytes = elements.as_vector_mut().into_bytes();
-        self.read(bytes)?;
+        self.read(indices.start, bytes)?;
         if dtype == DType::Bool {
             bytes.iter_mut().for_each(|byte| *byte = (*byte != 0).into());
         }
@@ -79,18 +85,19 @@ impl Stored {
             let numbers = self.elements(dtype)?.as_vector().to_f64();
             return Ok(numbers.into_iter().map(|number| self.ty.word(number)).collect());
         }
-        let mut words = vec![[0; 8]; self.len()];
-        self.read(words.as_flattened_mut())?;
+        let mut words = vec![[0; 8]; self.len() as usize];
+        self.read(0, words.as_flattened_mut())?;
         Ok(words.into_iter().map(|bytes| Word(i64::from_ne_bytes(bytes))).collect())
     }
 
-    /// Reads the elements, in the host's byte order.
-    fn read(&self, bytes: &mut [u8]) -> Result<()> {
+    /// Reads elements from `first` on, in the host's byte order.
+    fn read(&self, first: u64, bytes: &mut [u8]) -> Result<()> {
+        let skipped = first * self.ty.size();
         match &self.place {
-            Place::Memory(kept) => bytes.copy_from_slice(kept),
+            Place::Memory(kept) => bytes.copy_from_slice(&kept[skipped as usize..][..bytes.len()]),
             Place::File(path, offset) => {
                 let read = open_plain(path).and_then(|mut file| {
-                    file.seek(SeekFrom::Start(*offset))?;
+                    file.seek(SeekFrom::Start(offset + skipped))?;
                     file.read_exact(bytes)
                 });
                 read.map_err(|error| cannot("read", path, error))?;

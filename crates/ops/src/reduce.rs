@@ -12,6 +12,7 @@ mod partials;
 mod sets;
 mod stages;
 mod vertices;
+mod wide;
 mod workers;
 
 use ipusim_codelets::reduce::Operation;

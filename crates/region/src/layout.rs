@@ -6,19 +6,19 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 
 use crate::boxes::{Boxes, contains};
 use crate::digits::{Digits, PerAxis};
 use crate::tree::Tree;
-use crate::{KEY, Piece, TileId, VALUE, spend};
+use crate::{KEY, Piece, TileId, TileMap, VALUE, spend};
 
 pub use paint::LayoutError;
 
 /// A run of a layout takes about as much time and memory as so many pieces.
 const PIECES_PER_RUN: u64 = 8;
-/// More runs than this leave the host's cache, and a search of them all becomes slow.
-const MOST_RUNS_SEARCHED: usize = 4096;
+/// A search of more runs than this takes longer than a look at a directory of them.
+const MOST_RUNS_SEARCHED: usize = 64;
 
 /// A map from each row-major index of a tensor to a tile and a *slot*: its offset, in elements,
 /// in the tensor's block of memory on that tile. It is a set of boxes, each affine.
@@ -36,7 +36,7 @@ pub struct Layout {
     /// The slots before each block, and then all of them.
     slots_before: Vec<u64>,
     tree: OnceLock<Tree>,
-    /// For very many runs: the one at the start of each of as many equal stretches of the indices.
+    /// For many runs: the one at the start of each of as many equal stretches of the indices.
     directory: OnceLock<Vec<usize>>,
     fingerprint: OnceLock<u64>,
 }
@@ -47,16 +47,16 @@ impl Layout {
         let runs = runs.into_iter();
         spend(runs.size_hint().0 as u64 * PIECES_PER_RUN);
         let (mut boxes, mut homes, mut strides) = (Boxes::empty(1, 0), Vec::new(), Vec::new());
-        let (mut next, mut used) = (0, FxHashMap::<TileId, u64>::default());
+        let (mut next, mut used) = (0, TileMap::<u64>::default());
         for (tile, len) in runs.filter(|&(_, len)| len > 0) {
-            let (used, stride) = (used.entry(tile).or_default(), i64::from(len > 1));
+            let (used, stride) = (used.at(tile), i64::from(len > 1));
             boxes.push(std::slice::from_ref(&(next..next + len as i64)));
             homes.push((tile, *used as i64 - next * stride));
             strides.push(stride);
             (next, *used) = (next + len as i64, *used + len);
         }
         let digits = Digits::of_shape([next].into_iter());
-        Self::new(next as u64, digits, boxes, homes, strides, used)
+        Self::new(next as u64, digits, boxes, homes, strides, used.into_vec())
     }
 
     /// Pieces that map (order, index) and name each index once. A tile keeps its pieces one after
@@ -78,11 +78,11 @@ impl Layout {
         pieces.iter_mut().for_each(|(_, piece)| piece.sort_by(VALUE));
         let digits = Digits::fitting(pieces.iter().map(|(_, piece)| piece), VALUE);
         if digits.rank() == 1 {
-            pieces.sort_unstable_by_key(|(_, piece)| piece.base[VALUE]);
+            pieces.sort_by_cached_key(|(_, piece)| piece.base[VALUE]);
         }
-        let mut used = FxHashMap::<TileId, u64>::default();
+        let mut used = TileMap::<u64>::default();
         for (tile, piece) in &pieces {
-            let used = used.entry(*tile).or_default();
+            let used = used.at(*tile);
             *used = (piece.bounds(KEY).end as u64).max(*used);
         }
         let len = pieces.iter().map(|(_, piece)| piece.count() as u64).sum();
@@ -103,7 +103,7 @@ impl Layout {
                 strides.extend(steps);
             });
         }
-        Self::new(len, digits, boxes, homes, strides, used)
+        Self::new(len, digits, boxes, homes, strides, used.into_vec())
     }
 
     fn new(
@@ -112,10 +112,8 @@ impl Layout {
         boxes: Boxes,
         homes: Vec<(TileId, i64)>,
         strides: Vec<i64>,
-        used: FxHashMap<TileId, u64>,
+        blocks: Vec<(TileId, u64)>,
     ) -> Self {
-        let mut blocks = Vec::from_iter(used);
-        blocks.sort_unstable_by_key(|&(tile, _)| tile);
         let ends = blocks.iter().scan(0, |end, &(_, slots)| Some((*end += slots, *end).1));
         let slots_before = std::iter::once(0).chain(ends).collect();
         let (tree, directory, fingerprint) = Default::default();
@@ -224,7 +222,7 @@ impl Layout {
 
     fn locate_in_runs(&self, piece: Piece, emit: &mut dyn FnMut(TileId, Piece)) {
         let bounds = piece.bounds(VALUE);
-        let runs = self.boxes.touching_sorted(&bounds, self.runs_near(&bounds));
+        let mut runs = self.boxes.touching_sorted(&bounds, self.runs_near(&bounds));
         // Rows that lie far apart span many runs that they do not touch.
         if let Some(outer) = piece.outermost(VALUE, |_| true) {
             let (rows, stride) = (piece.dims[outer].len, piece.dims[outer].step[VALUE]);
@@ -233,8 +231,11 @@ impl Layout {
                     .for_each(|row| self.locate_in_runs(piece.slice(outer, row..row + 1), emit));
             }
         }
-        let bounds = [bounds];
+        let (bounds, last) = ([bounds], runs.next_back());
         runs.for_each(|index| self.clip_to_box(piece.clone(), index, &bounds, 0, emit));
+        if let Some(index) = last {
+            self.clip_to_box(piece, index, &bounds, 0, emit);
+        }
     }
 
     /// Some runs, among which are all that touch `indices`.

@@ -14,17 +14,21 @@ mod layout;
 mod nest;
 mod renaming;
 mod split;
+mod tile_map;
 mod tree;
 mod view;
 
 use std::fmt;
 
 pub use cover::{first_overlap, first_uncovered};
-pub use effort::{bounded, foresee, is_bounded, pieces_spent, spend};
+pub use effort::{
+    bounded, bounded_with_others, foresee, in_parts, is_bounded, pieces_spent, spend,
+};
 pub use layout::{Layout, LayoutError};
 pub use nest::{Dim, KEY, Nest, Pattern, Piece, VALUE};
 pub use renaming::Renaming;
 pub use split::Split;
+pub use tile_map::TileMap;
 pub use view::{Indices, Listed, MAX_ELEMENTS, MAX_RANK, Slice, View, checked_len};
 
 /// A tile, numbered across the IPUs of one replica.

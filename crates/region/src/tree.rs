@@ -28,28 +28,49 @@ impl Tree {
 
     /// Visits the index of each of `boxes`, from which the tree was made, that touches `query`.
     pub fn search(&self, boxes: &Boxes, query: &[Range<i64>], visit: &mut dyn FnMut(usize)) {
-        self.descend(boxes, &self.order, 0, query, visit);
+        // With the rank known when compiling, a comparison of boxes is a few instructions.
+        match query.len() {
+            2 => self.descend::<2>(boxes, &self.order, 0, query, visit),
+            3 => self.descend::<3>(boxes, &self.order, 0, query, visit),
+            4 => self.descend::<4>(boxes, &self.order, 0, query, visit),
+            _ => self.descend::<0>(boxes, &self.order, 0, query, visit),
+        }
     }
 
-    fn descend(
+    /// `RANK` is that of the boxes, or else 0.
+    fn descend<const RANK: usize>(
         &self,
         boxes: &Boxes,
-        order: &[u32],
-        node: usize,
+        mut order: &[u32],
+        mut node: usize,
         query: &[Range<i64>],
         visit: &mut dyn FnMut(usize),
     ) {
-        if !intersects(self.nodes.get(node), query) {
-            return;
+        let touches = |sides: &[Range<i64>]| match RANK {
+            0 => intersects(sides, query),
+            _ => (sides[..RANK].iter().zip(&query[..RANK]))
+                .fold(true, |all, (a, b)| all & (a.start < b.end) & (b.start < a.end)),
+        };
+        while order.len() > LEAF_BOXES {
+            let (low, high) = order.split_at(order.len() / 2);
+            let children = [2 * node + 1, 2 * node + 2];
+            (order, node) = match [
+                touches(self.nodes.get(children[0])),
+                touches(self.nodes.get(children[1])),
+            ] {
+                [false, false] => return,
+                [true, false] => (low, children[0]),
+                [in_low, true] => {
+                    if in_low {
+                        self.descend::<RANK>(boxes, low, children[0], query, visit);
+                    }
+                    (high, children[1])
+                }
+            };
         }
-        if order.len() <= LEAF_BOXES {
-            spend(1);
-            let indices = order.iter().map(|&index| index as usize);
-            return indices.filter(|&index| intersects(boxes.get(index), query)).for_each(visit);
-        }
-        let (low, high) = order.split_at(order.len() / 2);
-        self.descend(boxes, low, 2 * node + 1, query, visit);
-        self.descend(boxes, high, 2 * node + 2, query, visit);
+        spend(1);
+        let indices = order.iter().map(|&index| index as usize);
+        indices.filter(|&index| touches(boxes.get(index))).for_each(visit);
     }
 }
 

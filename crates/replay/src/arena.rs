@@ -4,7 +4,6 @@
 //! it exists only if no stage of a step writes what another part of that stage uses.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use ipusim_diagnostic::Result;
@@ -13,32 +12,29 @@ use ipusim_graph::internal::*;
 use ipusim_machine::Bytes;
 use ipusim_region::{KEY, Piece, TensorId, TileId};
 use ipusim_schedule::{
-    BufferId, Delivery, Movement, Place, Reception, SCRATCH_BUFFERS, Schedule, Task, TaskBuffers,
-    Transfer,
+    Allocation, BufferId, Delivery, Movement, Place, Reception, SCRATCH_BUFFERS, Schedule, Task,
+    TaskBuffers, Transfer,
 };
 use memmap2::{MmapMut, MmapRaw};
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
 
 use crate::WORTH_THREADS;
 use crate::host::Budget;
-use crate::packing::Packing;
+use crate::placing::{self, BORROWED};
 use crate::shared::Shared;
 
 /// A smaller arena would take longer to clear as huge pages than to fault in as small ones.
 #[cfg(target_os = "linux")]
 const WORTH_HUGE_PAGES: Bytes = Bytes(8 << 20);
-/// Larger scratch space stays in the arena: the host's caches could not hold it anyway.
-const MOST_BORROWED: Bytes = Bytes(4 << 20);
 
 pub(crate) struct Arena {
     schedule: Arc<Schedule>,
     memory: MmapRaw,
-    packing: Packing,
+    /// Where each block is within a replica, or else at [`BORROWED`].
+    blocks: Allocation,
     replica_bytes: usize,
     /// Where, after the last replica, a step's multicasts wait for their receivers.
     gathered: Bytes,
-    passing: Passing,
 }
 
 /// A compute set's scratch buffers on one tile.
@@ -55,44 +51,29 @@ impl<'a> Scratch<'a> {
     }
 }
 
-/// The scratch buffers that are dead once a tile's vertices have run, as nothing is moved out.
-struct Passing(FxHashSet<BufferId>);
+/// The multicasts of one tile that are still where they were gathered, in order of the buffer and
+/// the offset that they stand for.
+#[derive(Default)]
+pub(crate) struct Uncopied(Vec<((BufferId, Bytes), Bytes, *mut u8)>);
 
-impl Passing {
-    /// Whether a block borrows memory of its thread, which is in the host's cache already.
-    fn borrows(&self, buffer: BufferId, block: &Range<Bytes>) -> bool {
-        block.end - block.start <= MOST_BORROWED && self.0.contains(&buffer)
+impl Uncopied {
+    /// Where a run is, if it is one of them.
+    #[inline]
+    pub fn find(&self, buffer: BufferId, offset: Bytes, len: Bytes) -> Option<*mut u8> {
+        let found = self.0.binary_search_by_key(&(buffer, offset), |&(place, ..)| place).ok()?;
+        assert!(len <= self.0[found].1, "a run is outside its multicast");
+        Some(self.0[found].2)
     }
 }
 
-/// The addresses that a block is packed by. A tensor whose old values may be kept has addresses of
-/// its own, past any tile's, since others use its real ones while it is dead.
-#[inline]
-fn on_host(schedule: &Schedule, place: Place, block: Range<Bytes>) -> Range<Bytes> {
-    const APART: Bytes = Bytes(1 << 40);
-    let kept = schedule.kept().binary_search_by_key(&place.buffer, |&tensor| tensor.into());
-    let shift = kept.map_or(Bytes::ZERO, |number| APART * (number as u64 + 1));
-    block.start + shift..block.end + shift
-}
-
 impl Arena {
-    /// Each tile gets the addresses that its blocks use, zeroed, but for those that are borrowed.
+    /// Room for every block, zeroed, but for those that are borrowed.
     pub fn new(schedule: &Arc<Schedule>, budget: &mut Budget) -> Result<Self> {
-        let (tree, allocation) = (schedule.tree(), schedule.allocation());
-        let launches = || tree.sites().filter(|&site| matches!(tree.task(site), Task::Execute(_)));
-        let passing = launches().filter(|&site| schedule.work(site).after.deliveries().is_empty());
-        let passing = passing.flat_map(|site| {
-            let own = schedule.buffers(site);
-            (0..schedule.work(site).scratch_buffers()).map(move |number| own.scratch(number))
-        });
-        let passing = Passing(passing.collect());
-
-        let kept =
-            allocation.blocks().filter(|(place, block)| !passing.borrows(place.buffer, block));
-        let (packing, replica) =
-            Packing::new(kept.map(|(place, block)| (place.tile, on_host(schedule, place, block))));
+        let (blocks, replica) = placing::place(schedule);
         let tiles = replica * schedule.graph().replicas().into();
-        let gathered = launches().map(|site| schedule.work(site).before.multicast_bytes()).max();
+        let tree = schedule.tree();
+        let launches = tree.sites().filter(|&site| matches!(tree.task(site), Task::Execute(_)));
+        let gathered = launches.map(|site| schedule.work(site).before.multicast_bytes()).max();
         let total = tiles + gathered.unwrap_or_default();
         budget.spend(total, "the tiles' memories")?;
         let memory = MmapMut::map_anon(total.0.max(1) as usize)
@@ -103,25 +84,16 @@ impl Arena {
             let _ = memory.advise(memmap2::Advice::HugePage);
         }
         let replica_bytes = replica.0 as usize;
-        Ok(Self {
-            schedule: schedule.clone(),
-            memory: memory.into(),
-            packing,
-            replica_bytes,
-            gathered: tiles,
-            passing,
-        })
+        let (schedule, memory) = (schedule.clone(), memory.into());
+        Ok(Self { schedule, memory, blocks, replica_bytes, gathered: tiles })
     }
 
     /// A block that is not borrowed.
     #[inline]
     pub fn block(&self, replica: u32, place: Place) -> Shared<'_> {
-        let block =
-            self.schedule.allocation().block(place).expect("a buffer in use has an address");
-        let block = on_host(&self.schedule, place, block);
+        let block = self.blocks.block(place).expect("a buffer in use has an address");
         let replica = Bytes((replica as usize * self.replica_bytes) as u64);
-        self.whole()
-            .part(replica + self.packing.offset(place.tile, block.start), block.end - block.start)
+        self.whole().part(replica + block.start, block.end - block.start)
     }
 
     /// The first `count` scratch buffers of a compute set on a tile. They may be in `spare`.
@@ -134,8 +106,8 @@ impl Arena {
         let mut blocks = [None; SCRATCH_BUFFERS];
         for (number, spare) in spare.iter_mut().enumerate().take(count) {
             let place = Place { buffer: buffers.scratch(number), tile };
-            let Some(block) = self.schedule.allocation().block(place) else { continue };
-            blocks[number] = Some(if self.passing.borrows(place.buffer, &block) {
+            let Some(block) = self.blocks.block(place) else { continue };
+            blocks[number] = Some(if block.start == BORROWED {
                 let len = (block.end - block.start).0 as usize;
                 spare.resize(spare.len().max(len.div_ceil(size_of::<u64>())), 0);
                 Shared::of(&mut bytemuck::cast_slice_mut(spare)[..len])
@@ -189,6 +161,7 @@ impl Arena {
     }
 
     /// Does the rest of that movement for one tile, just before its vertices need it in the cache.
+    /// If there is a list for them, multicasts are not copied but left to be read where they are.
     ///
     /// # Safety
     /// No other thread may be using the tile's `scratch`, or writing what the movement reads.
@@ -198,7 +171,9 @@ impl Arena {
         replica: u32,
         tile: TileId,
         scratch: &Scratch,
+        mut uncopied: Option<&mut Uncopied>,
     ) {
+        uncopied.iter_mut().for_each(|list| list.0.clear());
         let block = |buffer| scratch.block(buffer).expect("what a tile receives has a block");
         for reception in movement.receptions(tile) {
             // SAFETY: the caller's promise; no source is in scratch space; `run` checks the bounds.
@@ -210,11 +185,15 @@ impl Arena {
                     Reception::Multicast(delivery, buffer, offset) => {
                         let from = self.gathered(delivery).run(Bytes::ZERO, delivery.bytes);
                         let to = block(buffer).run(offset, delivery.bytes);
-                        to.copy_from_nonoverlapping(from, delivery.bytes.0 as usize)
+                        match &mut uncopied {
+                            Some(list) => list.0.push(((buffer, offset), delivery.bytes, from)),
+                            None => to.copy_from_nonoverlapping(from, delivery.bytes.0 as usize),
+                        }
                     }
                 }
             }
         }
+        uncopied.into_iter().for_each(|list| list.0.sort_unstable_by_key(|&(place, ..)| place));
     }
 
     /// Does the transfers of a delivery into what `target` gives for their block from `first` on.
@@ -293,11 +272,11 @@ impl Arena {
         &mut self,
         tensor: TensorId,
         chunk: u64,
-        values: impl Fn(u64, &mut dyn FnMut(u32, &[u8])) + Sync,
-    ) {
+        values: impl Fn(u64, &mut dyn FnMut(u32, &[u8])) -> Result<()> + Sync,
+    ) -> Result<()> {
         let graph = self.schedule.graph();
         let (layout, size) = (graph.layout(tensor), graph.def(tensor).dtype.size());
-        (0..layout.len().div_ceil(chunk)).into_par_iter().for_each(|number| {
+        (0..layout.len().div_ceil(chunk)).into_par_iter().try_for_each(|number| {
             let first = number * chunk;
             let mut pieces = Vec::new();
             let indices = Piece::run([0, first as i64], chunk.min(layout.len() - first) as i64);
@@ -309,8 +288,8 @@ impl Arena {
                 pieces.iter().for_each(|(place, piece)| unsafe {
                     self.store(replica, *place, size, piece, host)
                 });
-            });
-        });
+            })
+        })
     }
 
     /// Copies `host` into a block.

@@ -2,6 +2,7 @@
 
 use std::hash::Hasher;
 
+use ipusim_diagnostic::Result;
 use ipusim_graph::Init;
 use ipusim_graph::internal::*;
 use ipusim_region::TensorId;
@@ -17,7 +18,7 @@ use crate::arena::Arena;
 /// on neither the layout nor the threads. Changing it changes every random tensor.
 const CHUNK: u64 = 1 << 16;
 
-pub(crate) fn place(schedule: &Schedule, arena: &mut Arena, seed: u64) {
+pub(crate) fn place(schedule: &Schedule, arena: &mut Arena, seed: u64) -> Result<()> {
     let graph = schedule.graph();
     for (id, def) in (0..).map(TensorId).zip(graph.tensors()) {
         let Some(init) = &def.init else { continue };
@@ -32,16 +33,16 @@ pub(crate) fn place(schedule: &Schedule, arena: &mut Arena, seed: u64) {
                     store(replica, array.values().part(start..end).as_bytes());
                 }
             } else {
-                let values = generate(
-                    init,
-                    (def.dtype, def.scale),
-                    indices,
-                    random_stream(seed, &def.name, chunk),
-                );
+                let random = random_stream(seed, &def.name, chunk);
+                let values = match init {
+                    Init::Unread(reader) => reader.0(indices)?,
+                    _ => generate(init, (def.dtype, def.scale), indices, random),
+                };
                 (0..graph.replicas())
                     .for_each(|replica| store(replica, values.as_vector().as_bytes()));
             }
-        });
+            Ok(())
+        })?;
     }
 
     let mut done = rustc_hash::FxHashSet::default();
@@ -69,6 +70,7 @@ pub(crate) fn place(schedule: &Schedule, arena: &mut Arena, seed: u64) {
             }
         }
     }
+    Ok(())
 }
 
 /// Keyed by the tensor's name, so that adding a tensor leaves the values of the others alone.

@@ -13,7 +13,7 @@ mod control;
 mod holes;
 mod host;
 mod initial;
-mod packing;
+mod placing;
 mod remote;
 mod shared;
 mod streams;
@@ -93,7 +93,7 @@ impl Replay {
         let graph = schedule.graph();
         let mut budget = Budget::new(host_memory);
         let mut arena = Arena::new(&schedule, &mut budget)?;
-        initial::place(&schedule, &mut arena, seed);
+        initial::place(&schedule, &mut arena, seed)?;
         let replica = |_| Replica {
             watch: Watch::new(&schedule),
             checked: checked::Record::default(),

@@ -11,7 +11,7 @@ use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, VertexId};
 use ipusim_machine::{Bytes, Machine};
 use ipusim_region::TileId;
-use ipusim_schedule::{BufferId, Place, SCRATCH_BUFFERS, Schedule, SiteId, Work};
+use ipusim_schedule::{EdgePlace, Place, SCRATCH_BUFFERS, Schedule, SiteId, Work};
 use ipusim_vertex::{
     Elements, Extent, F16Overflow, Fault, Role, Rounding, TileState, Vector, Vertex,
 };
@@ -19,9 +19,8 @@ use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use crate::WORTH_THREADS;
-use crate::arena::Arena;
+use crate::arena::{Arena, Uncopied};
 use crate::checked::{Checked, Remark, States, Tiles};
-use crate::shared::Shared;
 
 /// Enough that no thread waits long for another at the end of a step.
 const BATCHES_A_THREAD: usize = 64;
@@ -82,6 +81,7 @@ struct Kept {
     frame: Frame,
     /// It is lent to one tile after another as scratch space.
     spare: [Vec<u64>; SCRATCH_BUFFERS],
+    uncopied: Uncopied,
 }
 
 thread_local! {
@@ -105,9 +105,14 @@ impl Launch<'_> {
     pub fn run(&self, arena: &mut Arena) -> Findings {
         arena.gather_multicasts(&self.work.before, self.replica);
         let arena = &*arena;
+        // What is written in scratch space is moved out again. Users' code may write anything.
+        let only_reads = self.work.after.deliveries().is_empty()
+            && !self.set.codelets().iter().any(|codelet| codelet.signature().is_checked);
         let run_tiles = |tiles: &[(TileId, Range<u32>)]| {
             let (mut kept, mut findings) = (KEPT.take().unwrap_or_default(), Findings::default());
-            tiles.iter().for_each(|tile| self.run_tile(arena, &mut kept, tile, &mut findings));
+            tiles
+                .iter()
+                .for_each(|tile| self.run_tile(arena, &mut kept, only_reads, tile, &mut findings));
             KEPT.set(Some(kept));
             findings
         };
@@ -159,7 +164,8 @@ impl Launch<'_> {
     fn run_tile(
         &self,
         arena: &Arena,
-        Kept { frame, spare }: &mut Kept,
+        Kept { frame, spare, uncopied }: &mut Kept,
+        only_reads: bool,
         (tile, vertices): &(TileId, Range<u32>),
         findings: &mut Findings,
     ) {
@@ -167,25 +173,31 @@ impl Launch<'_> {
         let scratch = arena.scratch((self.replica, *tile), buffers, spare);
         // SAFETY: only this thread works on this tile. The sources are what its vertices read,
         // and the schedule has shown that no vertex writes what another reads.
-        unsafe { arena.receive(&self.work.before, self.replica, *tile, &scratch) };
-        let block = |buffer| {
-            let stored = || arena.block(self.replica, Place { buffer, tile: *tile });
-            scratch.block(buffer).unwrap_or_else(stored)
+        unsafe {
+            let uncopied = only_reads.then_some(&mut *uncopied);
+            arena.receive(&self.work.before, self.replica, *tile, &scratch, uncopied)
+        };
+        let run = |EdgePlace { buffer, offset, .. }, len| match scratch.block(buffer) {
+            Some(_) if only_reads && let Some(gathered) = uncopied.find(buffer, offset, len) => {
+                gathered
+            }
+            Some(block) => block.run(offset, len),
+            None => arena.block(self.replica, Place { buffer, tile: *tile }).run(offset, len),
         };
         for (place, &vertex) in
             (0..).zip(&self.work.vertices[vertices.start as usize..vertices.end as usize])
         {
-            if let Err(fault) = self.run_vertex(block, frame, (vertex, place), findings) {
+            if let Err(fault) = self.run_vertex(run, frame, (vertex, place), findings) {
                 findings.fault.get_or_insert((vertex, fault));
                 return;
             }
         }
     }
 
-    /// `block` gives a buffer's block on the vertex's tile.
-    fn run_vertex<'a>(
+    /// `start_of` gives the start of a run of so many bytes on the vertex's tile.
+    fn run_vertex(
         &self,
-        block: impl Fn(BufferId) -> Shared<'a>,
+        start_of: impl Fn(EdgePlace, Bytes) -> *mut u8,
         frame: &mut Frame,
         (id, place): (VertexId, u32),
         Findings { overflow, spread_nan, remarks, .. }: &mut Findings,
@@ -198,7 +210,7 @@ impl Launch<'_> {
             let (operand, extent) = (self.work.operands[edge], self.set.edges()[edge].extent());
             let mut pointer = match extent.len {
                 0 => std::ptr::dangling_mut::<u64>().cast(),
-                len => block(operand.buffer).run(operand.offset, Bytes(len * extent.dtype.size())),
+                len => start_of(operand, Bytes(len * extent.dtype.size())),
             };
             if operand.overwritten && field.role == Role::Input {
                 // Work in place: the codelet must not hold two references to the same bytes.
@@ -231,8 +243,8 @@ impl Launch<'_> {
         let mut rounding = Rounding::new(self.f16_overflow, stochastic);
         rounding.seed(seed);
         let codelet = self.set.codelet_of(id);
-        // SAFETY: every run is inside a block of this tile, on which no other thread works. The
-        // schedule has shown that no two written runs overlap, and has marked each input that
+        // SAFETY: every run is inside a block of this tile, on which no other thread works, or is a
+        // multicast that is only read. The schedule has shown that no two written runs overlap, and has marked each input that
         // overlaps one, which is then a snapshot.
         let compute = || unsafe {
             match codelet.signature().is_checked {

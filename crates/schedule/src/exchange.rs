@@ -4,23 +4,29 @@
 //! tiles. It is done when it has sent everything, and when everything for it has been sent, has
 //! come its way and has been received. Knows nothing of tensors, steps or copies.
 
+mod arrivals;
 mod duties;
 mod links;
+mod outboxes;
 mod sender;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use ipusim_machine::{Bytes, Cycles, Machine, Position};
-use ipusim_region::TileId;
+use ipusim_machine::{Bytes, Cycles, Machine};
+use ipusim_region::{TileId, TileMap, in_parts};
 use ipusim_vertex::Basis;
-use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::counting_sort::sort_by_number;
 use crate::work::ipus_of;
 use crate::{Barrier, LinkUse, PerTile};
+use arrivals::{Arrivals, Progress, Wait};
 use duties::Flow;
 pub(crate) use duties::{Duties, latency_costs};
-use links::Volume;
-pub(crate) use sender::Message;
+use links::{Crossings, Volume};
+use outboxes::Outboxes;
+pub(crate) use outboxes::{Audience, Form, Message};
+use sender::Sender;
+
+/// Fewer messages than this are priced before another thread could wake.
+const LEAST_MESSAGES_A_THREAD: usize = 1 << 16;
 
 // Estimates of exchange code, whose instructions have 4 bytes.
 /// One instruction sends a message.
@@ -28,8 +34,8 @@ const CODE_PER_SEND: Bytes = Bytes(4);
 /// One instruction picks the sender, and one sets the write pointer.
 const CODE_PER_RECEIVE: Bytes = Bytes(8);
 
-/// A set of messages that its receivers wait for.
-#[derive(Clone, Copy)]
+/// A multicast: messages that all its receivers wait for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct DeliveryId(u32);
 
 impl DeliveryId {
@@ -38,23 +44,7 @@ impl DeliveryId {
     }
 }
 
-struct Delivery {
-    /// Equal for deliveries of the same data.
-    key: u64,
-    /// The first and the last column that any of it comes from.
-    columns: [u32; 2],
-}
-
-impl Delivery {
-    /// The distances from its nearest sender and from its farthest.
-    fn distances(&self, machine: &Machine, to: Position) -> [Cycles; 2] {
-        let [first, last] = self.columns;
-        let farthest = machine.distance(first, to).max(machine.distance(last, to));
-        [machine.distance(to.column.max(first).min(last), to), farthest]
-    }
-}
-
-/// What reaches one tile of one delivery.
+/// What reaches one tile.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Received {
     pub messages: u64,
@@ -63,30 +53,36 @@ pub(crate) struct Received {
     pub wide: Bytes,
 }
 
-#[derive(Default)]
-struct Port {
-    outbox: Vec<Message>,
-    /// Each delivery that it gets, with its wide bytes.
-    inbox: Vec<(DeliveryId, Bytes)>,
-    received: Bytes,
-    messages_received: u64,
+impl Received {
+    pub fn add(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.bytes += other.bytes;
+        self.wide += other.wide;
+    }
+}
+
+/// A tile's part in a multicast.
+#[derive(Clone, Copy)]
+struct Listening {
+    tile: TileId,
+    delivery: DeliveryId,
+    wide: Bytes,
 }
 
 /// The messages of an exchange, as they are collected.
 pub(crate) struct Exchange<'a> {
     machine: &'a Machine,
-    spans_ipus: bool,
     /// The first chip of each replica that sends and of its receiver, if every message is from
     /// another replica.
     replicas: Option<Vec<[u32; 2]>>,
-    ports: FxHashMap<TileId, Port>,
-    deliveries: Vec<Delivery>,
-    /// By the chips that they are from and to.
-    flows: BTreeMap<[u32; 2], Volume>,
-    /// The chips on which words also go from tile to tile.
-    passing_on: BTreeSet<u32>,
-    /// The key of each message that has crossed to a chip, with that chip.
-    crossed: FxHashSet<(u64, u32)>,
+    outboxes: Outboxes,
+    received: TileMap<Received>,
+    /// For each multicast, a key that settles ties.
+    multicasts: Vec<u64>,
+    /// In order of multicast.
+    listening: Vec<Listening>,
+    /// Those of multicasts.
+    crossings: Crossings,
 }
 
 /// What an exchange costs.
@@ -154,151 +150,159 @@ impl<'a> Exchange<'a> {
         });
         Self {
             machine,
-            spans_ipus: ipus > 1,
             replicas,
-            ports: FxHashMap::default(),
-            deliveries: Vec::new(),
-            flows: BTreeMap::new(),
-            passing_on: BTreeSet::new(),
-            crossed: FxHashSet::default(),
+            outboxes: Outboxes::default(),
+            received: TileMap::default(),
+            multicasts: Vec::new(),
+            listening: Vec::new(),
+            crossings: Crossings::new(ipus > 1, sources.is_some()),
         }
     }
 
-    /// `key` is equal for deliveries of the same data.
-    pub fn new_delivery(&mut self, key: u64) -> DeliveryId {
-        self.deliveries.push(Delivery { key, columns: [u32::MAX, 0] });
-        DeliveryId(self.deliveries.len() as u32 - 1)
+    pub fn new_multicast(&mut self, key: u64) -> DeliveryId {
+        self.multicasts.push(key);
+        DeliveryId(self.multicasts.len() as u32 - 1)
     }
 
+    #[inline]
     pub fn send(&mut self, from: TileId, message: Message) {
-        self.ports.entry(from).or_default().outbox.push(message);
+        self.outboxes.push(from, message);
     }
 
-    pub fn receive(&mut self, tile: TileId, delivery: DeliveryId, received: Received) {
+    /// Notes what a tile receives: of the latest multicast, or of messages to it alone.
+    #[inline]
+    pub fn receive(&mut self, tile: TileId, multicast: Option<DeliveryId>, received: Received) {
         if received.messages > 0 {
-            let port = self.ports.entry(tile).or_default();
-            port.inbox.push((delivery, received.wide));
-            port.received += received.bytes;
-            port.messages_received += received.messages;
+            self.received.at(tile).add(received);
+            let wide = received.wide;
+            self.listening.extend(multicast.map(|delivery| Listening { tile, delivery, wide }));
         }
     }
 
-    /// The chips that have any of the `tiles` of a multicast, which crosses to each once.
-    pub fn audience(&self, tiles: impl Iterator<Item = TileId>) -> Vec<(u32, bool)> {
-        let mut ipus = Vec::from_iter(tiles.take_while(|_| self.spans_ipus).map(|x| self.ipu(x)));
+    /// Adds the messages of `later`, which has no multicasts.
+    pub fn append(&mut self, later: Self) {
+        assert!(later.multicasts.is_empty());
+        self.outboxes.append(later.outboxes);
+        later.received.into_vec().into_iter().for_each(|(tile, x)| self.received.at(tile).add(x));
+    }
+
+    /// The chips that have any of the `tiles` of a multicast, if it may cross links. Each is given
+    /// with whether it has several.
+    pub fn chips_of(&self, tiles: impl Iterator<Item = TileId>) -> Vec<(u32, bool)> {
+        let tiles = tiles.take_while(|_| self.crossings.are_possible());
+        let mut ipus = Vec::from_iter(tiles.map(|tile| self.ipu(tile)));
         ipus.sort_unstable();
         ipus.chunk_by(|a, b| a == b).map(|alike| (alike[0], alike.len() > 1)).collect()
     }
 
-    /// Notes `bytes` in so many `runs` that go to each of some chips, and there to one tile or to several.
-    pub fn cross_links(
-        &mut self,
-        sender: TileId,
-        audience: &[(u32, bool)],
-        (bytes, runs): (Bytes, u64),
-    ) {
-        if !self.spans_ipus && self.replicas.is_none() {
-            return;
-        }
-        let from = self.ipu(sender);
-        for &(to, is_spread) in audience {
-            let leaves = from != to || self.replicas.is_some();
-            if leaves {
-                self.flows.entry([from, to]).or_default().add(Volume { bytes, messages: runs });
-            }
-            self.passing_on.extend((is_spread || !leaves).then_some(to));
-        }
-    }
-
-    /// As [`Exchange::cross_links`], to one tile. Equal `key`s are one multicast.
-    pub fn cross_links_once(&mut self, [sender, to]: [TileId; 2], key: u64, volume: (Bytes, u64)) {
-        let to = self.ipu(to);
-        let leaves = to != self.ipu(sender) || self.replicas.is_some();
-        match leaves && !self.crossed.insert((key, to)) {
-            true => self.passing_on.extend([to]),
-            false => self.cross_links(sender, &[(to, false)], volume),
+    /// Notes a message of a multicast, which crosses once to each of its `chips`.
+    #[inline]
+    pub fn cross_links(&mut self, sender: TileId, chips: &[(u32, bool)], form: Form) {
+        for &(to, is_spread) in chips {
+            let volume = Volume { bytes: form.bytes, messages: form.runs };
+            self.crossings.add([self.ipu(sender), to], volume, is_spread);
         }
     }
 
     /// `None` if nothing crosses tiles.
     pub fn price(mut self) -> Option<Price> {
         let machine = self.machine;
-        let mut ports = crate::by_tile(std::mem::take(&mut self.ports));
-        let position = |tile: &TileId| machine.position(tile.0);
-        let reach = ports.iter().map(|(tile, _)| machine.distance(0, position(tile))).max()?;
+        self.outboxes.close();
+        self.outboxes.senders().for_each(|tile| _ = self.received.at(tile));
+        let ports = std::mem::take(&mut self.received).into_vec();
+        let reach =
+            ports.iter().map(|port| machine.distance(0, machine.position(port.0.0))).max()?;
 
-        let mut sent_by = vec![Bytes::ZERO; self.deliveries.len()];
-        let mut sent = Vec::with_capacity(ports.len());
-        for (tile, port) in &mut ports {
-            let (mut outbox, column) = (std::mem::take(&mut port.outbox), position(tile).column);
-            for message in &outbox {
-                let [first, last] = &mut self.deliveries[message.delivery.index()].columns;
-                (*first, *last) = (column.min(*first), column.max(*last));
-            }
-            sent.push(sender::send_all(&mut outbox, &mut sent_by));
-            port.inbox.sort_unstable_by_key(|&(id, _)| self.deliveries[id.index()].key);
-        }
+        let (sent, Arrivals { mut waits, multicasts, crossings, .. }) = self.send_all(&ports);
+        self.crossings.append(crossings);
+        self.listen(&multicasts, &mut waits);
+        let replicas = self.replicas.as_deref().unwrap_or(&[[0; 2]]);
+        let links = links::price(machine, &self.crossings.flows, replicas);
 
-        let links =
-            links::price(machine, &self.flows, self.replicas.as_deref().unwrap_or(&[[0; 2]]));
-        let mut tiles = Vec::with_capacity(ports.len());
         let width = machine.tiles_per_bus();
-        for bus in ports.chunk_by(|a, b| a.0.0 / width == b.0.0 / width) {
-            let shared =
-                if bus.len() == width as usize { self.heard_by_all(bus) } else { Bytes::ZERO };
+        let tiles = ports.iter().zip(sent).map(|(&(tile, received), (bytes, sends))| {
+            let first_of_bus = waits.get(TileId(tile.0 - tile.0 % width));
+            let shared = first_of_bus.map_or(Bytes::ZERO, |wait| wait.shared);
             let saved = shared - Bytes(shared.0.div_ceil(width.into()));
-            for (tile, port) in bus {
-                let (bytes, sends) = sent[tiles.len()];
-                let (nearest, awaited) = self.senders_of(port, position(tile), &sent_by);
-                let ipu = self.ipu(*tile);
-                let duties = Duties {
-                    received: Flow { bytes: port.received - saved, distance: nearest },
-                    saved,
-                    sent: bytes,
-                    awaited,
-                    links: links.get(&ipu).copied(),
-                    follows_links: self.passing_on.contains(&ipu),
-                };
-                let code = CODE_PER_SEND * sends + CODE_PER_RECEIVE * port.messages_received;
-                tiles.push((*tile, (duties, code)));
-            }
-        }
+            let (wait, ipu) = (waits.get(tile).copied().unwrap_or_default(), self.ipu(tile));
+            let distance = wait.nearest.unwrap_or_default();
+            let duties = Duties {
+                received: Flow { bytes: received.bytes - saved, distance },
+                saved,
+                sent: bytes,
+                awaited: wait.awaited,
+                links: links.get(&ipu).copied(),
+                follows_links: self.crossings.passing_on.contains(&ipu),
+            };
+            (tile, (duties, CODE_PER_SEND * sends + CODE_PER_RECEIVE * received.messages))
+        });
         Some(Price {
             sync: if links.is_empty() { Sync::Within(reach) } else { Sync::Across },
             ipus: ipus_of(machine, ports.iter().map(|&(tile, _)| tile)).into_vec(),
             links: links.iter().map(|(&ipu, time)| (ipu, time.usage(machine))).collect(),
-            tiles,
-            bytes: ports.iter().map(|(_, port)| port.received).sum(),
+            tiles: tiles.collect(),
+            bytes: ports.iter().map(|(_, received)| received.bytes).sum(),
         })
     }
 
-    /// The distance from a tile's nearest sender, and the sender whose words arrive last.
-    fn senders_of(&self, port: &Port, at: Position, sent_by: &[Bytes]) -> (Cycles, Flow) {
-        let (mut nearest, mut last) = (None, (Cycles::ZERO, Flow::default()));
-        for &(id, _) in &port.inbox {
-            let [near, distance] = self.deliveries[id.index()].distances(self.machine, at);
-            nearest = Some(near.min(nearest.unwrap_or(near)));
-            let flow = Flow { bytes: sent_by[id.index()], distance };
-            last = std::cmp::max_by_key(last, (flow.time(self.machine), flow), |&(time, _)| time);
-        }
-        (nearest.unwrap_or_default(), last.1)
-    }
-
-    /// The whole vectors that every tile of a bus receives. Their inboxes are in order of key.
-    fn heard_by_all(&self, bus: &[(TileId, Port)]) -> Bytes {
-        let key = |&(id, _): &(DeliveryId, Bytes)| self.deliveries[id.index()].key;
-        let shared = bus[0].1.inbox.iter().map(|entry| {
-            let wide = |(_, port): &(TileId, Port)| {
-                port.inbox
-                    .binary_search_by_key(&key(entry), key)
-                    .map_or(Bytes::ZERO, |found| port.inbox[found].1)
-            };
-            bus[1..].iter().map(wide).fold(entry.1, Bytes::min)
+    /// The bytes and the sends of each of `ports`, and what arrives of them.
+    fn send_all(&self, ports: &[(TileId, Received)]) -> (Vec<(Bytes, u64)>, Arrivals<'a>) {
+        // Each part would need its own list of all the multicasts.
+        let most_parts = self.outboxes.len() / LEAST_MESSAGES_A_THREAD;
+        let most_parts = if self.multicasts.is_empty() { most_parts.max(1) } else { 1 };
+        let parts = in_parts(ports.len(), ports.len().div_ceil(most_parts), |part| {
+            let crossings = self.crossings.without_traffic();
+            let mut arrivals = Arrivals::new(self.machine, self.multicasts.len(), crossings);
+            let (mut read, mut sender) =
+                (self.outboxes.reader(ports[part.start].0), Sender::default());
+            let sent = Vec::from_iter(ports[part].iter().map(|&(tile, _)| {
+                read(tile, &mut sender.outbox);
+                let from = (tile, self.machine.position(tile.0).column);
+                sender.send_all(|alike, sent| arrivals.note(from, alike, sent))
+            }));
+            (sent, arrivals)
         });
-        shared.sum()
+        let joined = parts.into_iter().reduce(|(mut sent, mut all), (later, arrivals)| {
+            sent.extend(later);
+            arrivals.waits.into_vec().into_iter().for_each(|(tile, x)| all.waits.at(tile).add(x));
+            all.crossings.append(arrivals.crossings);
+            (sent, all)
+        });
+        joined.expect("there is a part")
     }
 
-    pub fn ipu(&self, tile: TileId) -> u32 {
+    /// Adds what tiles wait for of multicasts.
+    fn listen(&mut self, multicasts: &[Progress], waits: &mut TileMap<Wait>) {
+        let (machine, width) = (self.machine, self.machine.tiles_per_bus());
+        sort_by_number(&mut self.listening, |own| own.tile.0);
+        let inboxes = Vec::from_iter(self.listening.chunk_by(|a, b| a.tile == b.tile));
+        for bus in inboxes.chunk_by(|a, b| a[0].tile.0 / width == b[0].tile.0 / width) {
+            for inbox in bus {
+                let (wait, at) = (waits.at(inbox[0].tile), machine.position(inbox[0].tile.0));
+                for delivery in inbox.iter().map(|own| own.delivery.index()) {
+                    let Progress { columns, sent } = multicasts[delivery];
+                    wait.add(Wait::of(machine, at, columns, sent, self.multicasts[delivery]));
+                }
+            }
+            if bus.len() == width as usize {
+                waits.at(bus[0][0].tile).shared += heard_by_all(bus);
+            }
+        }
+    }
+
+    fn ipu(&self, tile: TileId) -> u32 {
         tile.0 / self.machine.tiles_per_ipu()
     }
+}
+
+/// The whole vectors that every tile of a bus receives. Their inboxes are in order of multicast.
+fn heard_by_all(bus: &[&[Listening]]) -> Bytes {
+    let shared = bus[0].iter().map(|first| {
+        let wide = |inbox: &&[Listening]| {
+            let found = inbox.binary_search_by_key(&first.delivery, |own| own.delivery);
+            found.map_or(Bytes::ZERO, |found| inbox[found].wide)
+        };
+        bus[1..].iter().map(wide).fold(first.wide, Bytes::min)
+    });
+    shared.sum()
 }

@@ -30,8 +30,13 @@ impl Schedule {
         wanted: &(dyn Fn(&StepTiming) -> bool + Sync),
     ) -> Vec<Option<Explanation>> {
         let (copy, progress) = (self.copy, &|_, _| Ok(()));
-        let options =
-            Options { purpose: Purpose::Estimate, is_lenient: self.is_lenient, copy, progress };
+        let options = Options {
+            purpose: Purpose::Estimate,
+            is_lenient: self.is_lenient,
+            host_memory: ipusim_machine::Bytes::MAX,
+            copy,
+            progress,
+        };
         let (mut context, tiles) =
             (Context::new(&self.graph, &self.tree, options), timing.slowest_tiles());
         context.history = Some(history);

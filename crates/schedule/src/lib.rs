@@ -19,6 +19,7 @@ mod access;
 mod allocate;
 mod clocks;
 mod counted;
+mod counting_sort;
 mod defined;
 mod exchange;
 mod explanation;
@@ -107,6 +108,8 @@ pub struct Options<'a> {
     /// gives what memory holds, and a `compute` that returns `false`. Users' vertices may then
     /// also share elements of their own tile.
     pub is_lenient: bool,
+    /// The most that its steps, with their vertices and transfers, may take of the host.
+    pub host_memory: Bytes,
     /// What on-tile copies cost.
     pub copy: CopyCodelet,
     /// Is told how many steps are lowered, and of how many. An error of its own ends the work.
@@ -130,6 +133,8 @@ pub struct Schedule {
     carried: Vec<TensorId>,
     kept: Vec<TensorId>,
     allocation: Allocation,
+    /// When each buffer is alive. Only in a schedule for replay.
+    lives: Vec<liveness::Life>,
     memory: Memory,
     /// The most bytes alive during each site.
     live_bytes: Vec<Bytes>,
@@ -174,6 +179,7 @@ impl Schedule {
             carried,
             kept,
             allocation,
+            lives: if options.for_replay() { lives.of } else { Vec::new() },
             memory,
             live_bytes,
             warnings: diagnostics,
@@ -230,6 +236,13 @@ impl Schedule {
     /// Where everything is.
     pub fn allocation(&self) -> &Allocation {
         &self.allocation
+    }
+
+    /// Room in one memory for whole buffers of these `sizes`, which they share as they share a
+    /// tile's: the start of each, and the end of all. Those that are [`Schedule::kept`] share none.
+    pub fn overlay(&self, sizes: &[Bytes], align: Bytes) -> (Vec<Bytes>, Bytes) {
+        let kept = Vec::from_iter(self.kept.iter().map(|&tensor| tensor.into()));
+        allocate::overlay((sizes, &self.lives), &kept, (self.graph.machine().memory_map(), align))
     }
 
     /// The memory figures, without those of each tile.
@@ -349,9 +362,3 @@ fn too_many_figures(limit: std::fmt::Arguments) -> Diagnostic {
 
 /// Something for each of a few tiles, in order of tile.
 type PerTile<T> = Vec<(TileId, T)>;
-
-fn by_tile<T>(values: impl IntoIterator<Item = (TileId, T)>) -> PerTile<T> {
-    let mut values = Vec::from_iter(values);
-    values.sort_unstable_by_key(|&(tile, _)| tile);
-    values
-}

@@ -11,6 +11,7 @@ mod traffic;
 mod twin;
 pub(crate) mod workers;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -19,7 +20,7 @@ use ipusim_diagnostic::{Diagnostics, Result, diagnostic};
 use ipusim_graph::internal::*;
 use ipusim_graph::{Directive, Graph, Tensor, VertexId};
 use ipusim_machine::{Bytes, Direction};
-use ipusim_region::{TileId, bounded};
+use ipusim_region::{TileId, TileMap, bounded, bounded_with_others};
 use ipusim_vertex::Basis;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -28,13 +29,16 @@ use crate::exchange::{Sync, latency_costs};
 use crate::work::{Ipus, Load, Phase, Resident, ipus_of};
 use crate::{
     Cost, Explanation, History, Measure, Options, SCRATCH_BUFFERS, Site, StepKind, Task,
-    TaskBuffers, Tree, Use, Work, by_tile,
+    TaskBuffers, Tree, Use, Work,
 };
 
 /// Blocks start on whole vectors at the least.
 const LEAST_ALIGN: Bytes = Bytes(8);
 /// The graph knows only the least vertices of a recipe. This bounds those that are really made.
 const MAX_VERTICES_MADE: usize = 4 * ipusim_graph::MAX_VERTICES;
+/// However many threads there are, the steps that are being lowered have so many allowances of
+/// pieces between them, which bounds their memory.
+const ALLOWANCES_IN_USE: usize = 2;
 
 /// What lowering any task needs.
 pub(crate) struct Context<'a> {
@@ -46,6 +50,8 @@ pub(crate) struct Context<'a> {
     /// When explaining, the runs that are explained.
     pub history: Option<&'a History>,
     vertices_made: AtomicUsize,
+    /// The host memory of the work so far.
+    bytes_kept: AtomicU64,
 }
 
 /// One task on its way to being a [`Work`].
@@ -60,9 +66,11 @@ struct Lowering<'a> {
     buffers: TaskBuffers,
     scratch: [Space; SCRATCH_BUFFERS],
     constants: Space,
-    resident: FxHashMap<TileId, Resident>,
+    resident: TileMap<Resident>,
     work: Work,
     vertices_made: usize,
+    /// The host memory of its compute set, if that is kept.
+    set_bytes: Bytes,
     diagnostics: Diagnostics,
     /// When explaining, one for each phase to come, with the tile to look at. Otherwise none.
     notes: Vec<Explanation>,
@@ -71,13 +79,13 @@ struct Lowering<'a> {
 /// A buffer whose blocks grow as parts of them are handed out.
 struct Space {
     align: Bytes,
-    used: FxHashMap<TileId, Bytes>,
+    used: TileMap<Bytes>,
 }
 
 impl Space {
     /// The offset of `bytes` more on a tile.
     fn take(&mut self, tile: TileId, bytes: Bytes) -> Bytes {
-        let used = self.used.entry(tile).or_default();
+        let used = self.used.at(tile);
         let offset = used.round_up(self.align);
         *used = offset + bytes;
         offset
@@ -97,7 +105,8 @@ impl<'a> Context<'a> {
         let align = fields
             .map(|field| Bytes(field.align.next_power_of_two().into()))
             .fold(least, Bytes::max);
-        Self { graph, tree, options, align, history: None, vertices_made: AtomicUsize::new(0) }
+        let (vertices_made, bytes_kept) = Default::default();
+        Self { graph, tree, options, align, history: None, vertices_made, bytes_kept }
     }
 
     /// The work of each task, unless a limit is passed.
@@ -116,21 +125,23 @@ impl<'a> Context<'a> {
         let done = AtomicU64::new(0);
         // Only later tasks are skipped, so the same one is blamed with any number of threads.
         let first_over = AtomicUsize::new(usize::MAX);
-        let has_too_many = || self.vertices_made.load(Ordering::Relaxed) > MAX_VERTICES_MADE;
         let stopped = OnceLock::new();
         for wave in waves {
-            let found = wave.par_iter().with_max_len(1).map(|&task| {
+            // `None` if it takes more than its part of an allowance that so many steps share.
+            let attempt = |task: usize, steps: usize| {
                 let found = match self.tree.twins.get(&task) {
-                    _ if stopped.get().is_some() => Default::default(),
-                    _ if task > first_over.load(Ordering::Relaxed) || has_too_many() => {
+                    _ if stopped.get().is_some() || self.check_limits().is_err() => {
                         Default::default()
                     }
+                    _ if task > first_over.load(Ordering::Relaxed) => Default::default(),
                     Some((original, renaming))
                         if lowered[*original].1.is_empty() && self.can_twin(renaming) =>
                     {
-                        let work = &lowered[*original].0;
-                        (self.twin_of(work, [*original, task], renaming), Diagnostics::default())
+                        let twin = self.twin_of(&lowered[*original].0, [*original, task], renaming);
+                        self.keep(twin.host_bytes(renaming.shift() == 0));
+                        (twin, Diagnostics::default())
                     }
+                    _ if steps > 1 => bounded_with_others(steps, || self.lower(task))?,
                     _ => bounded(|| self.lower(task)).unwrap_or_else(|error| {
                         first_over.fetch_min(task, Ordering::Relaxed);
                         let site = self.tree.site(self.tree.tasks()[task].1);
@@ -141,24 +152,49 @@ impl<'a> Context<'a> {
                 if let Err(error) = (self.options.progress)(done, count as u64) {
                     stopped.get_or_init(|| error);
                 }
-                found
-            });
-            let found: Vec<_> = found.collect();
-            wave.into_iter().zip(found).for_each(|(task, found)| lowered[task] = found);
+                Some(found)
+            };
+            let together = rayon::current_num_threads().div_ceil(ALLOWANCES_IN_USE);
+            let found = wave.par_iter().with_max_len(1).map(|&task| attempt(task, together));
+            let found = found.collect::<Vec<_>>().into_iter().zip(&wave);
+            // The few that are too large to be in memory with others take turns.
+            let found =
+                Vec::from_iter(found.map(|(found, &task)| found.or_else(|| attempt(task, 1))));
+            for (task, found) in wave.into_iter().zip(found) {
+                lowered[task] = found.expect("it had a whole allowance");
+            }
         }
         stopped.into_inner().map_or(Ok(()), Err)?;
-        if has_too_many() {
-            return Err(diagnostic!(
-                Limit,
-                "the steps have more than {MAX_VERTICES_MADE} vertices"
-            ));
-        }
+        self.check_limits()?;
         if let Some((_, over)) = lowered.get(first_over.into_inner()) {
             return Err(over[0].clone());
         }
         let (works, found): (Vec<_>, Vec<_>) = lowered.into_iter().unzip();
         diagnostics.extend(found.into_iter().flatten());
         Ok(works)
+    }
+
+    fn keep(&self, bytes: Bytes) {
+        self.bytes_kept.fetch_add(bytes.0, Ordering::Relaxed);
+    }
+
+    /// Sums only grow, so the verdict at the end is the same in whatever order steps were lowered.
+    fn check_limits(&self) -> Result<()> {
+        if self.vertices_made.load(Ordering::Relaxed) > MAX_VERTICES_MADE {
+            return Err(diagnostic!(
+                Limit,
+                "the steps have more than {MAX_VERTICES_MADE} vertices"
+            ));
+        }
+        let limit = self.options.host_memory;
+        if Bytes(self.bytes_kept.load(Ordering::Relaxed)) <= limit {
+            return Ok(());
+        }
+        let error = diagnostic!(Limit, "the schedule needs more than {limit} bytes of host memory");
+        Err(error.with_help(match self.options.for_replay() {
+            true => "`estimate` gives the same cycles and memory, and keeps no transfers",
+            false => "put steps that repeat in a `repeat` or a function, which is kept once",
+        }))
     }
 
     /// Explains each phase of a task, on the tile that is given for it.
@@ -176,17 +212,18 @@ impl<'a> Context<'a> {
         let last = lowering.scratch.iter().rposition(|space| !space.used.is_empty());
         let scratch = lowering.scratch.into_iter().take(last.map_or(0, |last| last + 1));
         let work = Work {
-            scratch: scratch.map(|space| by_tile(space.used).into()).collect(),
-            constant_space: by_tile(lowering.constants.used),
-            resident: by_tile(lowering.resident).into(),
+            scratch: scratch.map(|space| space.used.into_vec().into()).collect(),
+            constant_space: lowering.constants.used.into_vec(),
+            resident: lowering.resident.into_vec().into(),
             ..lowering.work
         };
+        self.keep(work.host_bytes(false) + lowering.set_bytes);
         (work, lowering.diagnostics)
     }
 
     fn lowered(&self, index: usize, notes: Vec<Explanation>) -> Lowering<'a> {
         let (task, site) = &self.tree.tasks()[index];
-        let space = || Space { align: self.align, used: FxHashMap::default() };
+        let space = || Space { align: self.align, used: TileMap::default() };
         let mut lowering = Lowering {
             graph: self.graph,
             options: self.options,
@@ -196,9 +233,10 @@ impl<'a> Context<'a> {
             buffers: TaskBuffers::new(self.graph.tensors().len(), index),
             scratch: std::array::from_fn(|_| space()),
             constants: space(),
-            resident: FxHashMap::default(),
+            resident: TileMap::default(),
             work: Work::default(),
             vertices_made: 0,
+            set_bytes: Bytes::ZERO,
             diagnostics: Diagnostics::default(),
             notes,
         };
@@ -227,19 +265,22 @@ impl Lowering<'_> {
             }
         }
         match task {
-            Task::Execute(id) => {
-                match self.graph.make_compute_set(*id, self.options.for_replay()) {
-                    Ok(mut set) => {
-                        self.measures = self.history.and_then(|history| history.measures.of(*id));
-                        for (&vertex, measure) in self.measures.into_iter().flatten() {
-                            set.to_mut().set_cycles(vertex, measure.mean(measure.cycles));
-                        }
-                        self.vertices_made = set.vertices().len();
-                        self.execute(&set);
+            Task::Execute(id) => match self.graph.make_compute_set(*id) {
+                Ok(mut set) => {
+                    self.measures = self.history.and_then(|history| history.measures.of(*id));
+                    for (&vertex, measure) in self.measures.into_iter().flatten() {
+                        set.to_mut().set_cycles(vertex, measure.mean(measure.cycles));
                     }
-                    Err(error) => self.diagnostics.push(error),
+                    self.vertices_made = set.vertices().len();
+                    self.execute(&set);
+                    if let Cow::Owned(made) = set
+                        && self.options.for_replay()
+                    {
+                        self.set_bytes = self.graph.keep_vertices(*id, made).host_bytes();
+                    }
                 }
-            }
+                Err(error) => self.diagnostics.push(error),
+            },
             Task::Copy(from, to, sources) => self.copy(from, to, sources.as_deref()),
             Task::StreamIn(_, tensor) => self.stream(tensor, Direction::FromHost, Basis::Silicon),
             Task::StreamOut(tensor, _) | Task::Print(tensor) => {

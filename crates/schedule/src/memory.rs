@@ -5,12 +5,13 @@ mod overflow;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use ipusim_diagnostic::Diagnostic;
 use ipusim_graph::Graph;
 use ipusim_graph::internal::*;
 use ipusim_machine::{Bytes, MemoryMap};
-use ipusim_region::{TensorId, TileId};
+use ipusim_region::{TensorId, TileId, in_parts};
 use ipusim_vertex::Kind;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -26,6 +27,8 @@ pub use inventory::{Held, Inventory};
 const HOST_CODE: Bytes = Bytes(288);
 /// About what each worker's stack has of `runtime_bytes`.
 const USUAL_STACK: Bytes = Bytes(512);
+/// Fewer blocks than this are gone through before another thread could wake.
+const LEAST_BLOCKS_A_THREAD: usize = 1 << 14;
 
 /// What a tile in use holds for the whole run, besides data.
 #[derive(Clone, Copy, Default)]
@@ -68,6 +71,8 @@ pub(crate) struct Occupancy<'a> {
     pub resident: PerTile<Fixed>,
     /// The most that each tile has alive at any time, up to the last in use.
     pub peaks: Vec<Bytes>,
+    /// The number of blocks of all the buffers.
+    pub blocks: usize,
 }
 
 enum Owner {
@@ -75,6 +80,31 @@ enum Owner {
     /// A task, and the number of one of its scratch buffers.
     Scratch(usize, usize),
     Constants(usize),
+}
+
+/// A buffer's blocks, in order of tile.
+enum Blocks<'a> {
+    /// With the size of a slot.
+    Slots(&'a [(TileId, u64)], u64),
+    Bytes(&'a [(TileId, Bytes)]),
+}
+
+/// The part of a list in order of tile that is about `tiles`.
+pub(crate) fn within<'a, T>(
+    list: &'a [T],
+    tiles: &Range<TileId>,
+    tile_of: impl Fn(&T) -> TileId,
+) -> &'a [T] {
+    let before = |list: &[T], tile: TileId| {
+        // Most lists leave no tile out.
+        let guess = tile.index().saturating_sub(list.first().map_or(0, |x| tile_of(x).index()));
+        match list.get(guess) {
+            Some(item) if tile_of(item) == tile => guess,
+            _ => list.partition_point(|item| tile_of(item) < tile),
+        }
+    };
+    let list = &list[before(list, tiles.start)..];
+    &list[..before(list, tiles.end)]
 }
 
 impl<'a> Occupancy<'a> {
@@ -85,40 +115,73 @@ impl<'a> Occupancy<'a> {
         lives: &'a Lives,
         copy: CopyCodelet,
     ) -> Self {
-        let mut occupancy =
-            Self { graph, tree, works, lives, resident: Vec::new(), peaks: Vec::new() };
-        let mut tiles = Vec::<Option<Fixed>>::new();
-        fn fixed(tiles: &mut Vec<Option<Fixed>>, tile: TileId) -> &mut Fixed {
-            tiles.resize(tiles.len().max(tile.index() + 1), None);
-            tiles[tile.index()].get_or_insert_default()
-        }
+        let (resident, peaks) = Default::default();
+        let mut occupancy = Self { graph, tree, works, lives, resident, peaks, blocks: 0 };
+        let mut last = works.iter().filter_map(|work| work.resident.last().map(|x| x.0)).max();
         for buffer in occupancy.buffers() {
-            occupancy.for_each_block(buffer, |tile, _| _ = fixed(&mut tiles, tile));
+            let (count, highest) = match occupancy.blocks_of(buffer) {
+                Blocks::Slots(blocks, _) => (blocks.len(), blocks.last().map(|x| x.0)),
+                Blocks::Bytes(blocks) => (blocks.len(), blocks.last().map(|x| x.0)),
+            };
+            (occupancy.blocks, last) = (occupancy.blocks + count, last.max(highest));
         }
+        let events = occupancy.events();
+        let parts = occupancy.in_parts(last.map_or(0, |tile| tile.index() + 1), |tiles| {
+            let tiles = TileId(tiles.start as u32)..TileId(tiles.end as u32);
+            let mut fixed = occupancy.fixed_on(&tiles, copy);
+            let peaks = occupancy.peaks_on(&tiles, &events, &mut fixed);
+            (Vec::from_iter((tiles.start.0..).map(TileId).zip(fixed)), peaks)
+        });
+        for (fixed, peaks) in parts {
+            occupancy.resident.extend(fixed.into_iter().filter_map(|(tile, x)| Some((tile, x?))));
+            occupancy.peaks.extend(peaks);
+        }
+        occupancy
+    }
+
+    /// Shares so many tiles among the threads, if their blocks are many. Each part searches the
+    /// list of every buffer, so it must have several blocks of each.
+    pub fn in_parts<T: Send>(
+        &self,
+        tiles: usize,
+        part: impl Fn(Range<usize>) -> T + Sync,
+    ) -> Vec<T> {
+        let most_parts = self.blocks / LEAST_BLOCKS_A_THREAD.max(self.lives.of.len());
+        in_parts(tiles, tiles.div_ceil(most_parts.max(1)), part)
+    }
+
+    /// What each of `range` holds for the whole run, if it has anything but data.
+    fn fixed_on(&self, range: &Range<TileId>, copy: CopyCodelet) -> Vec<Option<Fixed>> {
+        let Self { graph, works, .. } = *self;
+        let mut tiles = vec![None; range.end.index() - range.start.index()];
+        let (place, count) = (|tile: TileId| tile.index() - range.start.index(), tiles.len());
 
         // A codelet's code is on a tile once, however many compute sets use it there.
         let mut has_code = FxHashMap::<&str, Vec<bool>>::default();
-        let mut add_code = |tiles: &mut _, name, bytes, users: &mut dyn Iterator<Item = TileId>| {
-            let has_code = has_code.entry(name).or_default();
-            for tile in users {
-                has_code.resize(has_code.len().max(tile.index() + 1), false);
-                if !std::mem::replace(&mut has_code[tile.index()], true) {
-                    fixed(tiles, tile).vertex_code += bytes;
+        let mut add_code =
+            |tiles: &mut [Option<Fixed>], name, bytes, users: &mut dyn Iterator<Item = TileId>| {
+                let mut users = users.map(place).peekable();
+                if users.peek().is_some() {
+                    let has_code = has_code.entry(name).or_insert_with(|| vec![false; count]);
+                    for tile in users.filter(|&x| !std::mem::replace(&mut has_code[x], true)) {
+                        tiles[tile].get_or_insert_default().vertex_code += bytes;
+                    }
                 }
-            }
-        };
+            };
         for work in works {
-            for (tile, resident) in work.resident.iter() {
-                let fixed = fixed(&mut tiles, *tile);
+            let residents = within(&work.resident, range, |x| x.0);
+            for (tile, resident) in residents {
+                let fixed: &mut Fixed = tiles[place(*tile)].get_or_insert_default();
                 fixed.vertex_state += resident.vertex_state;
                 fixed.exchange_code += resident.exchange_code;
                 if resident.needs_host_code && !std::mem::replace(&mut fixed.streams, true) {
                     fixed.exchange_code += HOST_CODE;
                 }
             }
-            let copying = work.resident.iter().filter(|(_, resident)| resident.needs_copy_code);
+            let copying = residents.iter().filter(|(_, resident)| resident.needs_copy_code);
             add_code(&mut tiles, copy.name, copy.code_bytes, &mut copying.map(|&(tile, _)| tile));
             for (codelet, users) in &work.code {
+                let users = within(users, range, |&tile| tile);
                 let (name, bytes) = (&codelet.signature().name, codelet.signature().code_bytes);
                 add_code(&mut tiles, name, Bytes(bytes.into()), &mut users.iter().copied());
                 for (name, bytes) in &codelet.signature().variables {
@@ -134,19 +197,12 @@ impl<'a> Occupancy<'a> {
                     .round_up(Bytes(8))
                     * stacks.into();
                 for &tile in users.iter().filter(|_| more > Bytes::ZERO) {
-                    let own = &mut fixed(&mut tiles, tile).runtime;
+                    let own = &mut tiles[place(tile)].get_or_insert_default().runtime;
                     *own = more.max(*own);
                 }
             }
         }
-
-        let runtime = graph.machine().runtime_bytes();
-        let in_use = (0..).map(TileId).zip(tiles).filter_map(|(tile, fixed)| {
-            Some((tile, Fixed { runtime: runtime + fixed?.runtime, ..fixed? }))
-        });
-        occupancy.resident = in_use.collect();
-        occupancy.peaks = occupancy.find_peaks();
-        occupancy
+        tiles
     }
 
     /// The buffers that are ever alive.
@@ -157,17 +213,35 @@ impl<'a> Occupancy<'a> {
             .filter(|buffer| !lives.of[buffer.index()].is_empty())
     }
 
-    pub fn for_each_block(&self, buffer: BufferId, mut visit: impl FnMut(TileId, Bytes)) {
-        let blocks = match self.owner(buffer) {
-            Owner::Tensor(tensor) => {
-                let (blocks, size) =
-                    (self.graph.layout(tensor).blocks(), self.graph.def(tensor).dtype.size());
-                return blocks.iter().for_each(|&(tile, slots)| visit(tile, Bytes(slots * size)));
+    pub fn for_each_block(&self, buffer: BufferId, visit: impl FnMut(TileId, Bytes)) {
+        self.for_each_block_on(&(TileId(0)..TileId(u32::MAX)), buffer, visit);
+    }
+
+    #[inline]
+    pub fn for_each_block_on(
+        &self,
+        tiles: &Range<TileId>,
+        buffer: BufferId,
+        mut visit: impl FnMut(TileId, Bytes),
+    ) {
+        match self.blocks_of(buffer) {
+            Blocks::Slots(blocks, size) => (within(blocks, tiles, |x| x.0).iter())
+                .for_each(|&(tile, slots)| visit(tile, Bytes(slots * size))),
+            Blocks::Bytes(blocks) => {
+                within(blocks, tiles, |x| x.0).iter().for_each(|&(tile, bytes)| visit(tile, bytes))
             }
-            Owner::Scratch(task, number) => &self.works[task].scratch[number][..],
-            Owner::Constants(task) => &self.works[task].constant_space,
-        };
-        blocks.iter().for_each(|&(tile, bytes)| visit(tile, bytes));
+        }
+    }
+
+    fn blocks_of(&self, buffer: BufferId) -> Blocks<'a> {
+        match self.owner(buffer) {
+            Owner::Tensor(tensor) => Blocks::Slots(
+                self.graph.layout(tensor).blocks(),
+                self.graph.def(tensor).dtype.size(),
+            ),
+            Owner::Scratch(task, number) => Blocks::Bytes(&self.works[task].scratch[number]),
+            Owner::Constants(task) => Blocks::Bytes(&self.works[task].constant_space),
+        }
     }
 
     /// The figures, the most bytes alive during each site, and the error if a tile is over.
@@ -216,24 +290,45 @@ impl<'a> Occupancy<'a> {
         (memory, live_bytes, (over > 0).then(|| self.out_of_memory(max_tile, max_tile_bytes, over)))
     }
 
-    fn find_peaks(&self) -> Vec<Bytes> {
-        // Deaths come before the births of their time.
+    /// The births and deaths of buffers, in order. Deaths come before the births of their time.
+    fn events(&self) -> Vec<(Time, bool, BufferId)> {
         let mut events = Vec::from_iter(self.buffers().flat_map(|buffer| {
             let life = self.lives.of[buffer.index()].iter();
             life.flat_map(move |x| [(*x.start(), true, buffer), (*x.end() + 1, false, buffer)])
         }));
         events.sort_unstable();
-        let mut alive = vec![0; self.resident.last().map_or(0, |(tile, _)| tile.index() + 1)];
-        self.resident.iter().for_each(|(tile, x)| alive[tile.index()] = u128::from(x.total().0));
-        let mut peaks = alive.clone();
-        for (_, is_birth, buffer) in events {
-            self.for_each_block(buffer, |tile, size| {
-                let (alive, size) = (&mut alive[tile.index()], u128::from(size.0));
-                *alive = if is_birth { *alive + size } else { *alive - size };
-                peaks[tile.index()] = peaks[tile.index()].max(*alive);
+        events
+    }
+
+    /// The most that each of `tiles` has alive. Those in use are given their runtime in `fixed`.
+    fn peaks_on(
+        &self,
+        tiles: &Range<TileId>,
+        events: &[(Time, bool, BufferId)],
+        fixed: &mut [Option<Fixed>],
+    ) -> Vec<Bytes> {
+        // What is alive, and the most so far if it has had a block.
+        let mut data = vec![(0u128, None); fixed.len()];
+        for &(_, is_birth, buffer) in events {
+            self.for_each_block_on(tiles, buffer, |tile, size| {
+                let (alive, peak) = &mut data[tile.index() - tiles.start.index()];
+                if is_birth {
+                    *alive += u128::from(size.0);
+                    *peak = Some(*alive).max(*peak);
+                } else {
+                    *alive -= u128::from(size.0);
+                }
             });
         }
-        peaks.into_iter().map(|peak| Bytes(u64::try_from(peak).unwrap_or(u64::MAX))).collect()
+        let peaks = fixed.iter_mut().zip(data).map(|(fixed, (_, peak))| {
+            if fixed.is_none() && peak.is_none() {
+                return Bytes::ZERO;
+            }
+            let fixed = fixed.get_or_insert_default();
+            fixed.runtime += self.graph.machine().runtime_bytes();
+            fixed.total() + Bytes(u64::try_from(peak.unwrap_or(0)).unwrap_or(u64::MAX))
+        });
+        peaks.collect()
     }
 
     /// The size of each live buffer: on one tile, or on all.

@@ -8,7 +8,12 @@ use ipusim_machine::Bytes;
 use ipusim_region::{Dim, KEY, Piece, TileId, VALUE};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::BufferId;
+use crate::counting_sort::sort_by_number;
+use crate::{BufferId, PerTile};
+
+/// Multicasts are gathered on the host's cache lines, which suits the alignment of any built-in field.
+const GATHERED_ALIGN: Bytes = Bytes(64);
+const FEW_BUFFERS: usize = 6;
 
 /// A buffer's block on one tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,6 +89,8 @@ struct Lists {
     runs: Vec<(End, Bytes)>,
     /// In order of tile: a delivery, and for a multicast the number of the tile's run.
     receptions: Vec<(TileId, u32, u32)>,
+    /// Where each tile's start.
+    receivers: PerTile<u32>,
     bytes: Bytes,
     multicast_bytes: Bytes,
 }
@@ -113,7 +120,8 @@ impl Movement {
     /// What one tile receives.
     pub fn receptions(&self, tile: TileId) -> impl Iterator<Item = Reception<'_>> {
         let all = &self.lists.receptions;
-        let own = all[all.partition_point(|reception| reception.0 < tile)..].iter();
+        let first = tile.find_in(&self.lists.receivers).map(|x| self.lists.receivers[x].1 as usize);
+        let own = all[first.unwrap_or(all.len())..].iter();
         own.take_while(move |reception| reception.0 == tile).map(|&(_, delivery, run)| match &self
             .lists
             .deliveries[delivery as usize]
@@ -126,7 +134,7 @@ impl Movement {
         })
     }
 
-    /// The bytes of its multicasts, each counted once.
+    /// The room for gathering each of its multicasts once.
     pub fn multicast_bytes(&self) -> Bytes {
         self.lists.multicast_bytes
     }
@@ -134,6 +142,16 @@ impl Movement {
     /// All the bytes that it writes.
     pub fn bytes(&self) -> Bytes {
         self.lists.bytes
+    }
+
+    /// What its lists take of the host.
+    pub(crate) fn host_bytes(&self) -> usize {
+        let Lists { deliveries, transfers, dims, runs, receptions, .. } = &*self.lists;
+        size_of_val(&deliveries[..])
+            + size_of_val(&transfers[..])
+            + size_of_val(&dims[..])
+            + size_of_val(&runs[..])
+            + size_of_val(&receptions[..])
     }
 
     /// The buffers that it uses.
@@ -194,7 +212,7 @@ impl MovementBuilder {
             (self.lists.deliveries.len() as u32, self.lists.runs.len() as u32);
         let gathered_at = self.lists.multicast_bytes;
         if runs.len() > 1 {
-            self.lists.multicast_bytes += bytes;
+            self.lists.multicast_bytes += bytes.round_up(GATHERED_ALIGN);
             for &(place, offset) in runs {
                 let end = self.end(place);
                 self.lists.receptions.push((place.tile, number, self.lists.runs.len() as u32));
@@ -216,13 +234,22 @@ impl MovementBuilder {
     }
 
     pub fn finish(mut self) -> Movement {
-        self.lists.receptions.sort_unstable();
+        sort_by_number(&mut self.lists.receptions, |reception| reception.0.0);
+        let Lists { receptions, receivers, .. } = &mut self.lists;
+        receivers.extend(receptions.iter().map(|reception| reception.0).zip(0..));
+        receivers.dedup_by_key(|&mut (tile, _)| tile);
+        receivers.shrink_to_fit();
         self.lists.transfers.shrink_to_fit();
         self.lists.deliveries.shrink_to_fit();
         Movement { buffers: self.buffers, lists: self.lists.into() }
     }
 
     fn end(&mut self, Place { buffer, tile }: Place) -> End {
+        // A step has few buffers, unless it joins many tensors.
+        let mut first = self.buffers.iter().take(FEW_BUFFERS);
+        if let Some(number) = first.position(|&known| known == buffer) {
+            return End { buffer: number as u32, tile };
+        }
         let number = self.numbers.entry(buffer).or_insert_with(|| {
             self.buffers.push(buffer);
             self.buffers.len() as u32 - 1

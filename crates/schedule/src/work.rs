@@ -26,7 +26,8 @@ impl From<TensorId> for BufferId {
 }
 
 impl BufferId {
-    pub(crate) fn index(self) -> usize {
+    /// Its place in a table of buffers.
+    pub fn index(self) -> usize {
         self.0 as usize
     }
 }
@@ -229,6 +230,27 @@ impl Work {
     /// How many of its scratch buffers it may use.
     pub fn scratch_buffers(&self) -> usize {
         self.scratch.len()
+    }
+
+    /// About what it takes of the host, with the addresses of its blocks. A twin `shares` most of its
+    /// lists with its original.
+    pub(crate) fn host_bytes(&self, shares: bool) -> Bytes {
+        let blocks = self.scratch.iter().map(|sizes| sizes.len()).sum::<usize>();
+        let blocks = blocks + self.constant_space.len();
+        let own = size_of::<Self>()
+            + blocks * size_of::<(TileId, Range<Bytes>)>()
+            + size_of_val(&self.vertices[..])
+            + size_of_val(&self.tiles[..])
+            + size_of_val(&self.operands[..])
+            + size_of_val(&self.constants[..])
+            + size_of_val(&self.phases[..]);
+        let loads = self.phases.iter().map(|phase| match &phase.load {
+            Load::All(..) => 0,
+            Load::Some(loads) => size_of_val(&loads[..]),
+        });
+        let moves = self.before.host_bytes() + self.after.host_bytes();
+        let shared = loads.sum::<usize>() + size_of_val(&self.resident[..]) + moves;
+        Bytes((own + if shares { 0 } else { shared }) as u64)
     }
 
     /// The chips that take part in any phase, some of them more than once.

@@ -8,15 +8,6 @@ use half::slice::HalfFloatSliceExt;
 
 use crate::Vector;
 
-/// Whether kernels may pick the host's own vector instructions. `IPUSIM_PLAIN_KERNELS=1` forbids
-/// that, so that a test can show that they change no bit.
-#[inline]
-pub fn uses_host_vectors() -> bool {
-    static IS_ALLOWED: std::sync::LazyLock<bool> =
-        std::sync::LazyLock::new(|| std::env::var_os("IPUSIM_PLAIN_KERNELS").is_none());
-    *IS_ALLOWED
-}
-
 /// Converts each element of `from` exactly.
 ///
 /// # Panics
@@ -57,9 +48,7 @@ mod f16c {
     use half::f16;
 
     pub fn is_present() -> bool {
-        super::uses_host_vectors()
-            && is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("f16c")
+        crate::Kernels::in_use() >= crate::Kernels::Avx2
     }
 
     #[target_feature(enable = "avx2,f16c")]

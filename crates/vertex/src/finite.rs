@@ -11,7 +11,7 @@ pub(crate) fn all_finite(dtype: DType, bytes: &[u8]) -> bool {
         _ => return !(dtype.is_f8() && bytes.contains(&crate::f8::NAN)),
     };
     #[cfg(target_arch = "x86_64")]
-    if crate::uses_host_vectors() && is_x86_feature_detected!("avx2") {
+    if crate::Kernels::in_use() >= crate::Kernels::Avx2 {
         #[target_feature(enable = "avx2")]
         fn with_avx2(exponents: u64, bytes: &[u8]) -> bool {
             none_is_full(exponents, bytes)

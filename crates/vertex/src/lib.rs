@@ -47,6 +47,7 @@ mod f8;
 mod field;
 mod finite;
 mod harness;
+mod host;
 mod inspection;
 #[doc(hidden)]
 pub mod listing;
@@ -62,14 +63,14 @@ pub use half::f16;
 
 pub use basis::Basis;
 pub use codelet::{Codelet, Family, Fault, Kind, Signature};
-#[doc(hidden)]
-pub use convert::uses_host_vectors;
 pub use convert::widen;
 pub use dtype::DType;
 pub use element::{Element, Elements};
 pub use f8::{Float8, f8_143, f8_152};
 pub use field::{Field, FieldId, Form, Role};
 pub use harness::Harness;
+#[doc(hidden)]
+pub use host::Kernels;
 pub use rounding::{F16Overflow, Rounding};
 pub use shape::{Extent, Shape};
 pub use short::{

@@ -20,6 +20,7 @@ pub const SOURCES: &[(&str, &str)] = sources![
     "field.rs",
     "finite.rs",
     "harness.rs",
+    "host.rs",
     "inspection.rs",
     "lib.rs",
     "listing.rs",

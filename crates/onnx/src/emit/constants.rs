@@ -1,10 +1,11 @@
 //! The values that inputs, weights and folded constants start with.
 
-use ipusim_codelets::expression::Operator::{Clamp, Max, Min, Mul};
+use ipusim_codelets::expression::Operator::{Clamp, Max, Min};
 use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::{Array, Init};
 use ipusim_vertex::{DType, Elements, F16Overflow, Rounding, f16};
 
+use super::weights::ScaledRows;
 use crate::net::{Op, Value};
 use crate::types::{Type, Word};
 
@@ -49,7 +50,9 @@ pub fn initial(node: Value, reader: Value, overflow: F16Overflow) -> Result<(Ini
             from_words(&source.words(node.ty)?, node.ty, shape)?
         }
         Op::Uniform(word) => from_words(&[*word], node.ty, shape)?,
-        _ if let Some(scaled) = scaled_rows(node)? => scaled,
+        _ if let Some(rows) = ScaledRows::of(node)? => {
+            Array::from_elements(shape, rows.read(0..node.len())?)?
+        }
         _ => from_words(&node.evaluate()?, node.ty, shape)?,
     };
     let mut too_large = None;
@@ -74,28 +77,6 @@ pub fn initial(node: Value, reader: Value, overflow: F16Overflow) -> Result<(Ini
         if is_uniform { Init::Fill(array.values().to_f64()[0]) } else { Init::Values(array) },
         too_large,
     ))
-}
-
-/// The values of a weight of f32 with a factor for each row, if `node` is that. Folded batch norms make
-/// nearly all of a network's weights so, and `evaluate` is several times slower.
-fn scaled_rows(node: Value) -> Result<Option<Array>> {
-    let (Op::Map(Mul), &[weight, factors]) = (&node.op, &node.args[..]) else { return Ok(None) };
-    let Op::Weight(source) = &weight.op else { return Ok(None) };
-    let is_by_row = factors.rank() == node.rank() && node.shape.first() == Some(&factors.len());
-    if node.ty != Type::F32
-        || weight.shape != node.shape
-        || !is_by_row
-        || factors.shape[0] != factors.len()
-    {
-        return Ok(None);
-    }
-    let (plain, width) = (source.array(DType::F32)?, (node.len() / factors.len()) as usize);
-    let mut scaled = Elements::from_slice(plain.values().as_slice::<f32>());
-    let rows = scaled.as_vector_mut().into_slice::<f32>().chunks_mut(width);
-    for (row, factor) in rows.zip(factors.evaluate()?.iter()) {
-        row.iter_mut().for_each(|value| *value *= factor.float() as f32);
-    }
-    Array::from_elements(&node.shape, scaled).map(Some)
 }
 
 fn from_words(words: &[Word], ty: Type, shape: &[u64]) -> Result<Array> {

@@ -10,6 +10,7 @@ mod recurrent;
 mod steps;
 mod totals;
 mod variables;
+mod weights;
 
 use ipusim_diagnostic::{Knob, Result, diagnostic};
 use ipusim_graph::internal::*;

@@ -1,12 +1,14 @@
 //! The tensors of inputs, weights and constants, and their first values.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use ipusim_diagnostic::{Code, Result, diagnostic};
 use ipusim_graph::internal::*;
-use ipusim_graph::{Init, Tensor};
+use ipusim_graph::{Init, Reader, Tensor};
 use ipusim_vertex::DType;
 
+use super::weights::ScaledRows;
 use super::{Emitter, constants};
 use crate::net::{Op, Value};
 
@@ -15,7 +17,10 @@ impl<'n> Emitter<'_, 'n> {
         if let Some((_, tensor)) = self.copies_of(node).iter().find(|x| x.0 == self.stage) {
             return Ok(tensor.clone());
         }
-        let init = self.initial(node, self.usages[node.id].first_reader.unwrap_or(node))?;
+        let init = match self.unread(node)? {
+            Some(unread) => Some(unread),
+            None => self.initial(node, self.usages[node.id].first_reader.unwrap_or(node))?,
+        };
         let start = Instant::now();
         let narrow = self.f8.as_ref().and_then(|f8| f8.format_of(node, init.as_ref()));
         let (dtype, scale) = narrow.unwrap_or((node.dtype()?, 0));
@@ -39,6 +44,15 @@ impl<'n> Emitter<'_, 'n> {
         }
         self.stored.entry(node.id).or_default().push((self.stage, tensor.clone()));
         Ok(tensor)
+    }
+
+    /// The values of `node`, if nothing needs to see them before the tiles are loaded.
+    fn unread(&self, node: Value<'n>) -> Result<Option<Init>> {
+        if !self.options.reads_late || self.f8.is_some() || node.dtype()? != DType::F32 {
+            return Ok(None);
+        }
+        let reader = |rows: ScaledRows| Reader(Arc::new(move |indices| rows.read(indices)));
+        Ok(ScaledRows::of(node)?.map(reader).map(Init::Unread))
     }
 
     /// The tensor of a weight on each stage that has read it so far.

@@ -6,12 +6,16 @@ use std::sync::Arc;
 use ipusim_diagnostic::Result;
 use ipusim_graph::internal::*;
 use ipusim_graph::{Edge, Graph, RegionPiece, Tensor};
-use ipusim_region::{KEY, Layout, Piece, Split, TensorId, TileId, VALUE, View};
+use ipusim_region::{
+    Dim, KEY, Layout, Piece, Split, TensorId, TileId, TileMap, VALUE, View, in_parts,
+};
 use ipusim_vertex::DType;
-use rustc_hash::FxHashMap;
 
 use super::axis::len;
 use super::indexing::{Coordinates, FIELD, GROUPS, INNER, Indexing, OUTER, PLACE, Padding, RANK};
+
+/// Fewer shares than this are gone through before another thread could wake.
+const LEAST_SHARES_A_THREAD: usize = 96;
 
 /// A box of coordinates. Along a field axis it may reach into the padding.
 pub(crate) type Cuboid = [Range<i64>; RANK];
@@ -105,24 +109,30 @@ impl Order {
                 step
             };
             let grain = self.grain_of(axis);
-            nest = (nest
-                .with_dim((block[axis].end - block[axis].start) / grain, step(grain, between)))
-            .with_dim(grain, step(1, within));
+            let grains = (block[axis].end - block[axis].start) / grain;
+            for (len, along, place) in [(grains, grain, between), (grain, 1, within)] {
+                if len > 1 {
+                    nest.dims.push(Dim { len, step: step(along, place) });
+                }
+            }
         }
         nest
     }
 
     /// The part `nest` of `block` as (its own place, its place in `block`).
-    pub fn within(&self, block: &Cuboid, mut nest: Coordinates) -> Piece {
-        let strides = self.strides(block);
-        nest.base.iter_mut().zip(block).for_each(|(at, side)| *at -= side.start);
-        nest.map(|at| {
+    pub fn within(&self, block: &Cuboid, nest: &Coordinates) -> Piece {
+        let (strides, mut first) = (self.strides(block), nest.base);
+        first.iter_mut().zip(block).for_each(|(at, side)| *at -= side.start);
+        let places = |at: [i64; PLACE + 1]| {
             let along = |axis: usize| match self.grain_of(axis) {
                 1 => at[axis] * strides[axis][0],
                 grain => at[axis] / grain * strides[axis][0] + at[axis] % grain * strides[axis][1],
             };
             [at[PLACE], (0..RANK).map(along).sum()]
-        })
+        };
+        let mut piece = nest.map(places);
+        piece.base = places(first);
+        piece
     }
 }
 
@@ -161,6 +171,19 @@ impl Shares {
         Self(parts.map(|(places, &tile)| Share { tile, places, home: (TensorId(0), 0) }).collect())
     }
 
+    /// As [`Shares::locate`], for consecutive `places` that are numbered from `first`.
+    #[inline]
+    pub fn locate_run(&self, first: u64, places: &Range<u64>, found: &mut Vec<RegionPiece>) {
+        let shares = &self.0[self.0.partition_point(|share| share.places.end <= places.start)..];
+        for share in shares.iter().take_while(|share| share.places.start < places.end) {
+            let own = share.places.start.max(places.start)..share.places.end.min(places.end);
+            let base =
+                [first + own.start - places.start, share.home.1 + own.start - share.places.start];
+            let piece = Piece::run(base.map(|at| at as i64), len(&own) as i64);
+            found.push(RegionPiece { tensor: share.home.0, tile: Some(share.tile), piece });
+        }
+    }
+
     /// Adds where the elements of a piece of (anything, place) are.
     pub fn locate(&self, piece: Piece, found: &mut Vec<RegionPiece>) {
         let (piece, shares) = (piece.sorted_by(VALUE), &self.0);
@@ -179,9 +202,9 @@ impl Shares {
 
 /// Says that `blocks` are in `tensor`, each share after those that its tile has already.
 pub(crate) fn settle(blocks: &mut [Shares], tensor: TensorId) {
-    let mut used = FxHashMap::<TileId, u64>::default();
+    let mut used = TileMap::<u64>::default();
     for share in blocks.iter_mut().flat_map(|block| &mut block.0) {
-        let used = used.entry(share.tile).or_default();
+        let used = used.at(share.tile);
         share.home = (tensor, *used);
         *used += len(&share.places);
     }
@@ -205,6 +228,36 @@ pub(crate) fn store(
 /// The id of a tensor that was just made.
 pub(crate) fn id_of(tensor: &Tensor) -> TensorId {
     tensor.view().whole_tensor().expect("a new tensor is whole")
+}
+
+/// What a cell or a share holds.
+#[derive(Default)]
+pub(crate) struct Contents {
+    pub pieces: Vec<(TensorId, Piece)>,
+    pub zeros: Vec<Padding>,
+}
+
+impl Contents {
+    fn cleared(&mut self) -> &mut Self {
+        self.pieces.clear();
+        self.zeros.clear();
+        self
+    }
+
+    pub fn set_to_share(&mut self, cell: &Self, share: &Share) {
+        let (Self { pieces, zeros }, places) = (self.cleared(), signed(&share.places));
+        for (tensor, piece) in &cell.pieces {
+            piece.clip(KEY, places.clone(), &mut |part| {
+                pieces.push((*tensor, part.shifted(KEY, -places.start)));
+            });
+        }
+        for padding in &cell.zeros {
+            padding.places.clip(KEY, places.clone(), &mut |part| {
+                let places = part.shifted(KEY, -places.start).sorted_by(KEY);
+                zeros.push(Padding { places, ..*padding });
+            });
+        }
+    }
 }
 
 /// An operand that is cut into a grid of cells, each shared over the tiles that use it.
@@ -254,6 +307,14 @@ impl Homes {
         indices(self.cuts.each_ref().map(|cuts| 0..cuts.len() as u64 - 1))
     }
 
+    fn index_of(&self, mut number: usize) -> [u64; RANK] {
+        let mut index = [0; RANK];
+        for (own, cuts) in index.iter_mut().zip(&self.cuts).rev().filter(|(_, x)| x.len() > 2) {
+            (*own, number) = ((number % (cuts.len() - 1)) as u64, number / (cuts.len() - 1));
+        }
+        index
+    }
+
     pub fn block(&self, cell: [u64; RANK]) -> Cuboid {
         std::array::from_fn(|axis| {
             let cuts = &self.cuts[axis][cell[axis] as usize..];
@@ -278,8 +339,39 @@ impl Homes {
         }
     }
 
-    /// Visits each share of `cells` with its elements, as pieces of (place in the share, index) of what `view`
-    /// shows the operand to be, and the places of its zeros. Stops, with `None`, when `visit` does.
+    /// Shares its cells among the threads.
+    fn in_parts<T: Send>(&self, part: impl Fn(Range<usize>) -> T + Sync) -> Vec<T> {
+        let shares: usize = self.cells.iter().map(|cell| cell.0.len()).sum();
+        let most_parts = (shares / LEAST_SHARES_A_THREAD).max(1);
+        in_parts(self.cells.len(), self.cells.len().div_ceil(most_parts), part)
+    }
+
+    /// Visits each of `cells` that has shares, with its elements, as pieces of (place in the cell,
+    /// index) of what `view` shows the operand to be, and the places of its zeros. Stops, with
+    /// `None`, when `visit` does.
+    pub fn each_cell(
+        &self,
+        cells: Range<usize>,
+        indexing: &Indexing,
+        view: &View,
+        visit: &mut dyn FnMut(&Shares, &mut Contents) -> Option<()>,
+    ) -> Option<()> {
+        let (indexing, map, mut contents) = (indexing.fused(), view.mapper(), Contents::default());
+        for number in cells.filter(|&number| !self.cells[number].0.is_empty()) {
+            let Contents { pieces, zeros } = contents.cleared();
+            indexing.map(
+                self.order.nest(&self.block(self.index_of(number))),
+                zeros,
+                &mut |piece| {
+                    map(piece, &mut |tensor, piece| pieces.push((tensor, piece.sorted_by(KEY))));
+                },
+            );
+            visit(&self.cells[number], &mut contents)?;
+        }
+        Some(())
+    }
+
+    /// The same for each of their shares, whose places count from its own start.
     pub fn each_share(
         &self,
         cells: Range<usize>,
@@ -287,40 +379,13 @@ impl Homes {
         view: &View,
         mut visit: impl FnMut(&Share, &mut Vec<(TensorId, Piece)>, &mut Vec<Padding>) -> Option<()>,
     ) -> Option<()> {
-        let (indexing, map) = (indexing.fused(), view.mapper());
-        let (mut cell_pieces, mut cell_zeros) = (Vec::new(), Vec::new());
-        let (mut pieces, mut zeros) = (Vec::new(), Vec::new());
-        for (cell, shares) in self
-            .indices()
-            .zip(&self.cells)
-            .take(cells.end)
-            .skip(cells.start)
-            .filter(|(_, shares)| !shares.0.is_empty())
-        {
-            cell_pieces.clear();
-            cell_zeros.clear();
-            indexing.map(self.order.nest(&self.block(cell)), &mut cell_zeros, &mut |piece| {
-                map(piece, &mut |tensor, piece| cell_pieces.push((tensor, piece.sorted_by(KEY))));
-            });
-            for share in &shares.0 {
-                pieces.clear();
-                zeros.clear();
-                let places = signed(&share.places);
-                for (tensor, piece) in &cell_pieces {
-                    piece.clip(KEY, places.clone(), &mut |part| {
-                        pieces.push((*tensor, part.shifted(KEY, -places.start)));
-                    });
-                }
-                for padding in &cell_zeros {
-                    padding.places.clip(KEY, places.clone(), &mut |part| {
-                        let places = part.shifted(KEY, -places.start).sorted_by(KEY);
-                        zeros.push(Padding { places, ..*padding });
-                    });
-                }
-                visit(share, &mut pieces, &mut zeros)?;
-            }
-        }
-        Some(())
+        let mut own = Contents::default();
+        self.each_cell(cells, indexing, view, &mut |shares, cell| {
+            shares.0.iter().try_for_each(|share| {
+                own.set_to_share(cell, share);
+                visit(share, &mut own.pieces, &mut own.zeros)
+            })
+        })
     }
 
     /// The layout of an operand of this internal shape that is kept here without its zeros.
@@ -331,22 +396,27 @@ impl Homes {
 
     /// The same, for the tensor of which the operand is a view.
     pub fn layout_under(&self, indexing: &Indexing, view: &View) -> Layout {
-        let mut placed = Vec::with_capacity(self.cells.iter().map(|cell| cell.0.len()).sum());
-        let mut used = FxHashMap::<TileId, i64>::default();
-        self.each_share(0..self.cells.len(), indexing, view, |share, pieces, zeros| {
-            let used = used.entry(share.tile).or_default();
-            let first = *used;
-            for (_, piece) in pieces.drain(..) {
-                let slots = if zeros.is_empty() {
-                    piece.shifted(KEY, first)
-                } else {
-                    piece.packed_from(KEY, *used)
-                };
-                *used += slots.count();
-                placed.push((share.tile, slots));
-            }
-            Some(())
+        // Each piece, with the slots of its share, and the length of that if it is its last.
+        let parts = self.in_parts(|cells| {
+            let mut found = Vec::new();
+            self.each_share(cells, indexing, view, |share, pieces, zeros| {
+                let (mut used, count) = (0, pieces.len());
+                for (number, (_, piece)) in pieces.drain(..).enumerate() {
+                    let slots = if zeros.is_empty() { piece } else { piece.packed_from(KEY, used) };
+                    used += slots.count();
+                    found.push((share.tile, slots, if number + 1 == count { used } else { 0 }));
+                }
+                Some(())
+            });
+            found
         });
+        let mut placed = Vec::with_capacity(parts.iter().map(Vec::len).sum());
+        let mut used = TileMap::<i64>::default();
+        for (tile, piece, len) in parts.into_iter().flatten() {
+            let used = used.at(tile);
+            placed.push((tile, piece.shifted(KEY, *used)));
+            *used += len;
+        }
         Layout::from_pieces(placed)
     }
 
@@ -377,13 +447,13 @@ impl Homes {
     }
 }
 
-fn clip_to(nest: &Coordinates, block: &Cuboid, from: usize, emit: &mut dyn FnMut(Coordinates)) {
+fn clip_to(nest: &Coordinates, block: &Cuboid, from: usize, emit: &mut dyn FnMut(&Coordinates)) {
     let sticks_out = |&axis: &usize| {
         let bounds = nest.bounds(axis);
         bounds.start < block[axis].start || block[axis].end < bounds.end
     };
     match (from..RANK).find(sticks_out) {
-        None => emit(nest.clone()),
+        None => emit(nest),
         Some(axis) => {
             nest.clip(axis, block[axis].clone(), &mut |part| clip_to(&part, block, axis + 1, emit))
         }
@@ -398,13 +468,13 @@ mod tests {
     fn grouped_orders_nest_as_they_say() {
         let block = [0..4, 0..6, 0..8, 0..5, 0..1, 0..1];
         let place = |order: Order, [group, outer, inner, x]: [i64; 4]| {
-            order.within(&block, Coordinates::point([group, outer, inner, x, 0, 0, 0, 0])).base[1]
+            order.within(&block, &Coordinates::point([group, outer, inner, x, 0, 0, 0, 0])).base[1]
         };
         // [2][2][6][5][2][4] at [1][1][5][3][0][3].
         assert_eq!(place(Order::activations(2, 4), [2, 5, 7, 3]), 480 + 240 + 200 + 24 + 3);
         // [2][2][2][5][2][3][4] at [1][1][1][3][0][2][3].
         assert_eq!(place(Order::weights(2, 4, 3), [2, 5, 7, 3]), 480 + 240 + 120 + 72 + 8 + 3);
         let order = Order::weights(2, 4, 3);
-        assert!(order.within(&block, order.nest(&block)).sorted_by(0).is_run());
+        assert!(order.within(&block, &order.nest(&block)).sorted_by(0).is_run());
     }
 }

@@ -84,6 +84,7 @@ pub(super) fn add(
     let grain = out.dtype().vector_width().max(LEAST_GRAIN).max(store_unit);
     let workers = u64::from(graph.machine().workers());
     let mut codelets = FxHashMap::<Vec<Broadcast>, Codelets>::default();
+    let (mut sizes, mut before) = (Vec::new(), (Vec::new(), Vec::new(), 0));
     for stretches in spread.tiles() {
         let portions: Vec<_> = stretches.iter().map(Stretch::whole).collect();
         let (forms, row_len) = repeats.forms(&portions);
@@ -129,7 +130,17 @@ pub(super) fn add(
             None => (one_d, Vec::from_iter(regions.chunks(1))),
         };
         for regions in vertices {
-            add_vertex(&pair[quicker(pair, regions).1].1, &forms, regions)?;
+            // Most vertices have the sizes of the one before, and so the same quicker codelet.
+            sizes.clear();
+            sizes.push(u64::from(shares.is_some()));
+            for region in regions.iter().filter(|_| has_rows) {
+                sizes.push(region.len());
+                sizes.extend((0..forms.len()).map(|index| repeats.len(index, region)));
+            }
+            if (&sizes, &forms) != (&before.0, &before.1) {
+                before = (sizes.clone(), forms.clone(), quicker(pair, regions).1);
+            }
+            add_vertex(&pair[before.2].1, &forms, regions)?;
         }
     }
     Ok(())

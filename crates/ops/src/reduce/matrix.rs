@@ -180,8 +180,9 @@ impl Matrix {
     }
 
     fn clipped(&self, track: usize, range: Range<u64>) -> Self {
-        let mut slabs = Vec::new();
+        let mut slabs = Vec::with_capacity(self.slabs.len());
         self.slabs.iter().for_each(|slab| slab.clip(track, &range, &mut |slab| slabs.push(slab)));
+        slabs.shrink_to_fit();
         Self {
             rows: self.rows,
             columns: self.columns,
@@ -222,4 +223,13 @@ impl Job {
             matrix: self.matrix.some_columns(range),
         }
     }
+}
+
+/// The jobs of each tile in turn, of some that are in order of tile.
+pub(super) fn by_tile(jobs: Vec<Job>) -> impl Iterator<Item = Vec<Job>> {
+    let mut jobs = jobs.into_iter().peekable();
+    std::iter::from_fn(move || {
+        let tile = jobs.peek()?.tile;
+        Some(std::iter::from_fn(|| jobs.next_if(|job| job.tile == tile)).collect())
+    })
 }

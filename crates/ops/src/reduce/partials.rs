@@ -1,5 +1,7 @@
 //! The partial results that are left on the tiles between two stages.
 
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use ipusim_codelets::reduce::Operation;
@@ -10,7 +12,8 @@ use super::layout::overlay;
 use super::matrix::{COLUMN, Job, Matrix, ROW, Slab};
 use super::workers::MANY_ROWS;
 
-/// One partial result for each of a range of columns, all on one tile.
+/// One partial result for each of a range of columns: on one tile, or once they are stitched from
+/// that tile on.
 pub(super) struct Holding {
     pub tile: TileId,
     columns: Range<u64>,
@@ -23,8 +26,10 @@ pub(super) struct Partials {
     pub dtype: DType,
     pub operation: Operation,
     pub holdings: Vec<Holding>,
-    /// Each range of columns that the same holdings have, with those.
-    pub ranges: Vec<(Range<u64>, Vec<usize>)>,
+    /// Each range of columns that the same holdings have, with their number.
+    pub ranges: Vec<(Range<u64>, u64)>,
+    /// Those holdings, which may be too many to list.
+    sources: OnceCell<Vec<Vec<usize>>>,
 }
 
 impl Partials {
@@ -47,8 +52,45 @@ impl Partials {
                 }),
             }
         }
-        let ranges = overlay(holdings.iter().map(|holding| holding.columns.clone()));
-        Self { dtype, operation, holdings, ranges }
+        Self::of_holdings(dtype, operation, holdings)
+    }
+
+    fn of_holdings(dtype: DType, operation: Operation, holdings: Vec<Holding>) -> Self {
+        let ends = holdings.iter().flat_map(|x| [(x.columns.start, 1), (x.columns.end, -1)]);
+        let mut ends = Vec::from_iter(ends);
+        ends.sort_unstable();
+        let (mut ranges, mut start, mut depth) = (Vec::new(), 0, 0i64);
+        for (column, change) in ends {
+            if column > start && depth > 0 {
+                ranges.push((start..column, depth as u64));
+            }
+            (start, depth) = (column, depth + change);
+        }
+        Self { dtype, operation, holdings, ranges, sources: OnceCell::new() }
+    }
+
+    /// The same, with each holding joined to one that starts where it ends, if there is one.
+    pub fn stitched(mut self) -> Self {
+        self.holdings.sort_by_key(|holding| (holding.columns.start, holding.tile));
+        let mut rows = Vec::<Holding>::new();
+        let mut by_end = BTreeMap::<u64, VecDeque<usize>>::new();
+        for mut holding in self.holdings {
+            let (start, end) = (holding.columns.start, holding.columns.end);
+            let row = match by_end.get_mut(&start).and_then(VecDeque::pop_front) {
+                Some(row) => {
+                    rows[row].columns.end = end;
+                    rows[row].slabs.append(&mut holding.slabs);
+                    row
+                }
+                None => {
+                    rows.push(holding);
+                    rows.len() - 1
+                }
+            };
+            by_end.entry(end).or_default().push_back(row);
+        }
+        rows.sort_by_key(|row| row.tile);
+        Self::of_holdings(self.dtype, self.operation, rows)
     }
 
     /// The input itself, when no tile has two elements of a column.
@@ -69,7 +111,7 @@ impl Partials {
 
     /// The most that any column has.
     pub fn depth(&self) -> u64 {
-        self.ranges.iter().map(|(_, sources)| sources.len() as u64).max().unwrap_or(0)
+        self.ranges.iter().map(|&(_, depth)| depth).max().unwrap_or(0)
     }
 
     /// Half a word cannot be exchanged without a copy at the other end, and only the general vertex
@@ -90,13 +132,25 @@ impl Partials {
             && self.holdings.iter().any(needs_it)
     }
 
-    /// The parts of `columns` that have one set of sources each.
+    /// The parts of `columns` that have one set of sources each, with the number of those.
+    pub fn depths(&self, columns: Range<u64>) -> impl Iterator<Item = (Range<u64>, u64)> {
+        self.ranges_in(columns).map(|(part, place)| (part, self.ranges[place].1))
+    }
+
+    /// The same, with the sources themselves.
     pub fn cut(&self, columns: Range<u64>) -> impl Iterator<Item = (Range<u64>, &[usize])> {
+        let sources = self.sources.get_or_init(|| {
+            let ranges = overlay(self.holdings.iter().map(|holding| holding.columns.clone()));
+            ranges.into_iter().map(|(_, sources)| sources).collect()
+        });
+        self.ranges_in(columns).map(|(part, place)| (part, &sources[place][..]))
+    }
+
+    fn ranges_in(&self, columns: Range<u64>) -> impl Iterator<Item = (Range<u64>, usize)> {
         let first = self.ranges.partition_point(|(range, _)| range.end <= columns.start);
-        let touching =
-            self.ranges[first..].iter().take_while(move |(range, _)| range.start < columns.end);
-        touching.map(move |(range, sources)| {
-            (range.start.max(columns.start)..range.end.min(columns.end), &sources[..])
+        let later = self.ranges[first..].iter().map(|(range, _)| range).zip(first..);
+        later.take_while(move |(range, _)| range.start < columns.end).map(move |(range, place)| {
+            (range.start.max(columns.start)..range.end.min(columns.end), place)
         })
     }
 

@@ -18,6 +18,7 @@ use super::matrix::{Job, Slab};
 use super::partials::{Partials, len};
 use super::sets::{Pass, Role, Sets, Stage};
 use super::vertices::StageBuilder;
+use super::wide;
 use super::workers::{column_grain, cut_columns, without_ragged};
 use crate::cast::add_cast_vertices;
 
@@ -58,11 +59,13 @@ impl<'a> Planner<'a, '_> {
             self.partial_stage(graph, Stage::OnTile, input.dtype(), operation, jobs)?
         };
         for number in 1.. {
-            let stage = if is_ready(graph, &partials, columns) {
-                Stage::Final
-            } else {
-                Stage::Between(number)
+            let is_ready = is_ready(graph, &partials, columns);
+            let parts = match is_ready {
+                true => final_parts(graph, &partials, &out),
+                false => intermediate_parts(graph, &partials, columns),
             };
+            let is_wide = wide::is_needed(graph, &partials, parts);
+            let stage = if is_ready && !is_wide { Stage::Final } else { Stage::Between(number) };
             if partials.should_widen() {
                 partials = self.widen(graph, stage, partials, unreduced, columns)?;
             }
@@ -70,9 +73,12 @@ impl<'a> Planner<'a, '_> {
                 break;
             }
             let start = stable_hash(seed.iter().copied().chain([number.into()]));
-            let jobs = intermediate_jobs(graph, &partials, columns, start);
-            partials =
-                self.partial_stage(graph, stage, partials.dtype, partials.operation, jobs)?;
+            let (dtype, operation) = (partials.dtype, partials.operation);
+            let jobs = match is_wide {
+                true => wide::jobs(graph, partials, columns),
+                false => intermediate_jobs(graph, &partials, columns, start),
+            };
+            partials = self.partial_stage(graph, stage, dtype, operation, jobs)?;
             unreduced = None;
         }
         let jobs = final_jobs(graph, &partials, &out);
@@ -187,18 +193,23 @@ pub(crate) fn is_shallow(depth: u64, used: u64, tiles: u32) -> bool {
     depth * depth < 4 * u64::from(tiles) && 4 * used > 3 * u64::from(tiles)
 }
 
+/// How a stage between the first and the last cuts the columns.
+fn intermediate_parts(graph: &Graph, partials: &Partials, columns: u64) -> Split {
+    let grain = column_grain(partials.operation, partials.dtype);
+    let narrowest = partials.ranges.iter().map(|(range, _)| len(range)).min().unwrap_or(1);
+    let least = grain * (narrowest / grain / (partials.count() / columns).isqrt()).max(1);
+    Split::new(columns, grain, graph.tiles().count.into(), least)
+}
+
 /// Jobs of about equal size, on consecutive tiles from `start` on.
 fn intermediate_jobs(graph: &Graph, partials: &Partials, columns: u64, start: u64) -> Vec<Job> {
     let (tiles, count) = (u64::from(graph.tiles().count), partials.count());
-    let grain = column_grain(partials.operation, partials.dtype);
-    let narrowest = partials.ranges.iter().map(|(range, _)| len(range)).min().unwrap_or(1);
-    let least = grain * (narrowest / grain / (count / columns).isqrt()).max(1);
     let first_holder = partials.holdings[0].tile.0.saturating_sub(graph.tiles().first);
     let mut next = if columns == 1 { first_holder.into() } else { start % tiles };
 
     let mut jobs = Vec::new();
     for (range, sources) in
-        Split::new(columns, grain, tiles, least).parts().flat_map(|part| partials.cut(part))
+        intermediate_parts(graph, partials, columns).parts().flat_map(|part| partials.cut(part))
     {
         let (rows, elements) = (sources.len() as u64, sources.len() as u64 * len(&range));
         let groups =
@@ -210,6 +221,12 @@ fn intermediate_jobs(graph: &Graph, partials: &Partials, columns: u64, start: u6
     }
     jobs.sort_by_key(|job| job.tile);
     without_ragged(jobs, partials.dtype)
+}
+
+/// About how the last stage cuts the columns: into a part for each worker that gets any.
+fn final_parts(graph: &Graph, partials: &Partials, out: &Tensor) -> Split {
+    let workers = u64::from(graph.tiles().count) * u64::from(graph.machine().workers());
+    Split::new(out.len(), column_grain(partials.operation, partials.dtype), workers, 1)
 }
 
 /// Maps `out` if it is not mapped, and gives the jobs that make it.

@@ -11,7 +11,7 @@ use ipusim_vertex::DType;
 use rustc_hash::FxHashMap;
 
 use super::Method;
-use super::matrix::{COLUMN, Job, Matrix, Slab};
+use super::matrix::{COLUMN, Job, Matrix, Slab, by_tile};
 use super::sets::{Pass, Role, Sets, Stage};
 use super::workers::{MANY_ROWS, Results, Sharing, Task};
 
@@ -116,11 +116,9 @@ impl StageBuilder<'_> {
         };
         let mut relay = Room::new(graph, if output.is_float() { DType::F32 } else { output });
         let (mut first_pass, mut unfinished) = (Vec::new(), Vec::new());
-        let mut jobs = jobs.into_iter().peekable();
-        while let Some(tile) = jobs.peek().map(|job| job.tile) {
-            for task in
-                sharing.share(std::iter::from_fn(|| jobs.next_if(|job| job.tile == tile)).collect())
-            {
+        for jobs in by_tile(jobs) {
+            let tile = jobs[0].tile;
+            for task in sharing.share(jobs) {
                 match task {
                     Task::Whole(jobs) => first_pass.push(Hand { tile, work: joined(jobs) }),
                     Task::TwoPass { first_column, parts, columns, results } => {
@@ -184,7 +182,7 @@ impl StageBuilder<'_> {
                 relay: &relay,
                 codelets: FxHashMap::default(),
             };
-            hands.iter().try_for_each(|hand| emitter.hand(hand))?;
+            hands.into_iter().try_for_each(|hand| emitter.hand(&hand))?;
         }
         slabs.sort_by_key(|slab| (slab.tile, slab.columns().start));
         Ok(slabs)

@@ -8,7 +8,7 @@ use ipusim_graph::Graph;
 use ipusim_region::Split;
 use ipusim_vertex::DType;
 
-use super::matrix::{Job, Matrix, Slab};
+use super::matrix::{Job, Matrix, Slab, by_tile};
 
 // PopLibs' guesses at the worker cycles of a job, besides its elements.
 const WHOLE_JOB: u64 = 30;
@@ -74,8 +74,8 @@ pub(super) fn without_ragged(jobs: Vec<Job>, dtype: DType) -> Vec<Job> {
     let mut cut = Vec::with_capacity(jobs.len());
     for job in jobs {
         let Matrix { rows, columns, .. } = job.matrix;
-        let whole = columns - columns % dtype.vector_width();
-        if whole == columns || rows < MANY_ROWS || dtype != DType::F32 {
+        let whole = columns - ragged_columns(dtype, rows, columns);
+        if whole == columns {
             cut.push(job);
             continue;
         }
@@ -83,6 +83,11 @@ pub(super) fn without_ragged(jobs: Vec<Job>, dtype: DType) -> Vec<Job> {
         cut.extend((whole..columns).map(|column| job.some_columns(column..column + 1)));
     }
     cut
+}
+
+/// The columns to which [`without_ragged`] gives jobs of their own.
+pub(super) fn ragged_columns(dtype: DType, rows: u64, columns: u64) -> u64 {
+    if rows < MANY_ROWS || dtype != DType::F32 { 0 } else { columns % dtype.vector_width() }
 }
 
 /// Cuts each tile's jobs by column, into about as many as it has workers. In the stage that reads
@@ -98,7 +103,7 @@ pub(super) fn cut_columns(
         spares_awkward && (inner > 1 || is_narrow)
     };
     let mut cut = Vec::with_capacity(jobs.len());
-    for on_tile in jobs.chunk_by(|a, b| a.tile == b.tile) {
+    for on_tile in by_tile(jobs) {
         let workers = u64::from(graph.machine().workers())
             .saturating_sub(on_tile.iter().filter(|job| stays_whole(job)).count() as u64);
         let grains = on_tile
@@ -110,7 +115,7 @@ pub(super) fn cut_columns(
         let mut grains_before = 0;
         for job in on_tile {
             let (mut start, columns) = (0, job.matrix.columns);
-            if !stays_whole(job) {
+            if !stays_whole(&job) {
                 let grains_after = grains_before + columns.div_ceil(grain);
                 while let Some(end) = ends.next_if(|&end| end < grains_after) {
                     let end = (end - grains_before) * grain;
@@ -119,7 +124,7 @@ pub(super) fn cut_columns(
                 }
                 grains_before = grains_after;
             }
-            cut.push(if start == 0 { job.clone() } else { job.some_columns(start..columns) });
+            cut.push(if start == 0 { job } else { job.some_columns(start..columns) });
         }
     }
     cut

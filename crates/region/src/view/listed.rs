@@ -26,15 +26,6 @@ impl Listed {
         self.ends.push((end, self.pieces.len()));
     }
 
-    /// Adds the runs of `later`.
-    pub fn append(&mut self, mut later: Self) {
-        let (end, pieces) = (self.end(), self.pieces.len());
-        self.ends.extend(later.ends.iter().map(|own| (end + own.0, pieces + own.1)));
-        self.pieces.append(&mut later.pieces);
-        later.tensors.retain(|tensor| !self.tensors.contains(tensor));
-        self.tensors.append(&mut later.tensors);
-    }
-
     /// The number of elements.
     pub(super) fn end(&self) -> i64 {
         self.ends.last().map_or(0, |&(end, _)| end)

@@ -35,7 +35,7 @@ impl Gaps for Listed {
             loop {
                 let next = barred.next_if(|next| next.start < gap.end);
                 let room = next.map_or(gap.end, |next| next.start).0.saturating_sub(start);
-                if room >= size.0 && room < best.0 {
+                if room >= size.0 && (room, start) < best {
                     best = (room, start);
                 }
                 let Some(next) = next else { break };

@@ -27,6 +27,7 @@ const FEW_RETURNING: usize = 24;
 struct Block<'a> {
     buffer: BufferId,
     life: &'a Life,
+    birth: Time,
     size: Bytes,
     address: Option<Bytes>,
     is_interleaved: bool,
@@ -76,13 +77,14 @@ impl<'a> Blocks<'a> {
         let mut blocks = Vec::from_iter(sizes.iter().map(|&(buffer, size)| Block {
             buffer,
             life: &lives[buffer.index()],
+            birth: first(&lives[buffer.index()]),
             size,
             address: None,
             is_interleaved: false,
             partners: SmallVec::new(),
         }));
-        let buffers = sizes.iter().map(|&(buffer, _)| buffer).filter(|_| !rules.is_empty());
-        let numbers = FxHashMap::<BufferId, u32>::from_iter(buffers.zip(0..));
+        let ruled = sizes.iter().map(|&(buffer, _)| buffer).take(sizes.len() * rules.len().min(1));
+        let numbers = FxHashMap::<BufferId, u32>::from_iter(ruled.zip(0..));
         // The rules of a step that never runs may be about buffers that are never alive.
         for rule in rules {
             match *rule {
@@ -117,7 +119,9 @@ impl<'a> Blocks<'a> {
                 self.blocks[x].life[..] == [0..=end_of_run] && !self.blocks[x].has_rules()
             });
         // Of those born together the interleaved go last, so as not to cut the free memory in two.
-        passing.sort_by_key(|&own| (first(self.blocks[own].life), self.blocks[own].is_interleaved));
+        for born in passing.chunk_by_mut(|&a, &b| self.blocks[a].birth == self.blocks[b].birth) {
+            born.sort_by_key(|&own| self.blocks[own].is_interleaved);
+        }
         let floor = lasting.into_iter().fold(self.base, |free, own| self.put(own, free).0.end);
         match passing.len() <= MOST_BLOCKS_LISTED {
             true => self.sweep(&passing, Listed::free_from(floor), meetings),
@@ -308,7 +312,7 @@ mod tests {
         // Banks of 32 bytes, interleaved from 416 on.
         let map = Machine::default().with("bytes_per_tile", 39 * 32).unwrap().memory_map();
         let element = |at: u64| if at < 416 { at / 32 } else { 13 + (at - 416) / 64 };
-        for _ in 0..300 {
+        for floor in [Bytes(32), Bytes::ZERO].repeat(150) {
             let mut lives = Vec::from_iter((0..80).map(|_| {
                 let (mut life, mut start) = (Life::new(), below(60).saturating_sub(10));
                 while life.is_empty() || below(4) == 0 {
@@ -325,12 +329,12 @@ mod tests {
                 (own, _) => Rule::Apart([own, (own + 1 + below(79)) % 80].map(BufferId)),
             }));
             let mut ways =
-                [(); 6].map(|()| Blocks::new(&sizes, &rules, &lives, (map, Bytes(32), Bytes(8))));
+                [(); 6].map(|()| Blocks::new(&sizes, &rules, &lives, (map, floor, Bytes(8))));
             let order = Vec::from_iter(0..80);
             let (mut placed, meetings) = (Vec::new(), Meetings::new(&lives));
-            order.iter().for_each(|&own| ways[0].place_among(own, Bytes(32), &mut placed));
-            ways[1].sweep(&order, Listed::free_from(Bytes(32)), &meetings);
-            ways[2].sweep(&order, Indexed::free_from(Bytes(32)), &meetings);
+            order.iter().for_each(|&own| ways[0].place_among(own, floor, &mut placed));
+            ways[1].sweep(&order, Listed::free_from(floor), &meetings);
+            ways[2].sweep(&order, Indexed::free_from(floor), &meetings);
             ways[3..].iter_mut().zip(Order::ALL).for_each(|(way, x)| way.place_largest_first(x));
             let ways =
                 ways.map(|way| Vec::from_iter(way.addresses().map(|(_, x)| x.start.0..x.end.0)));
@@ -341,7 +345,8 @@ mod tests {
                     let overlap = blocks[one].start < blocks[other].end
                         && blocks[other].start < blocks[one].end;
                     assert!(
-                        !(overlap && meet(&lives[one], &lives[other])) && blocks[one].start >= 32
+                        !(overlap && meet(&lives[one], &lives[other]))
+                            && blocks[one].start >= floor.0
                     );
                 }
                 assert!(rules.iter().all(|rule| match *rule {

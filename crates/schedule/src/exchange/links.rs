@@ -4,7 +4,7 @@
 //! everything, and the busiest link on any of its routes has carried all that passes over it, from
 //! whichever chips and replicas. Each message costs its two chips some time besides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipusim_machine::{Bytes, Cycles, Link, Machine};
 use rustc_hash::FxHashMap;
@@ -20,6 +20,47 @@ pub(super) struct Volume {
 impl Volume {
     pub fn add(&mut self, other: Self) {
         (self.bytes, self.messages) = (self.bytes + other.bytes, self.messages + other.messages);
+    }
+}
+
+/// What goes from chip to chip.
+pub(super) struct Crossings {
+    spans_ipus: bool,
+    /// Whether every message is from another replica.
+    is_foreign: bool,
+    /// By the chips that they are from and to.
+    pub flows: BTreeMap<[u32; 2], Volume>,
+    /// The chips on which words also go from tile to tile.
+    pub passing_on: BTreeSet<u32>,
+}
+
+impl Crossings {
+    pub fn new(spans_ipus: bool, is_foreign: bool) -> Self {
+        Self { spans_ipus, is_foreign, flows: BTreeMap::new(), passing_on: BTreeSet::new() }
+    }
+
+    pub fn without_traffic(&self) -> Self {
+        Self::new(self.spans_ipus, self.is_foreign)
+    }
+
+    pub fn are_possible(&self) -> bool {
+        self.spans_ipus || self.is_foreign
+    }
+
+    /// Notes words that go from one chip to one tile of another or the same, or are spread there.
+    pub fn add(&mut self, [from, to]: [u32; 2], volume: Volume, is_spread: bool) {
+        let leaves = from != to || self.is_foreign;
+        if leaves {
+            self.flows.entry([from, to]).or_default().add(volume);
+        }
+        if is_spread || !leaves {
+            self.passing_on.insert(to);
+        }
+    }
+
+    pub fn append(&mut self, mut other: Self) {
+        other.flows.into_iter().for_each(|(ends, x)| self.flows.entry(ends).or_default().add(x));
+        self.passing_on.append(&mut other.passing_on);
     }
 }
 

@@ -4,49 +4,48 @@ use std::ops::Range;
 
 use ipusim_machine::Bytes;
 
-use super::DeliveryId;
-use crate::BufferId;
+use super::outboxes::Message;
 
-/// Words that leave a tile.
-pub(crate) struct Message {
-    pub buffer: BufferId,
-    /// The words of the buffer's block that they come from.
-    pub span: Range<Bytes>,
-    pub bytes: Bytes,
-    pub delivery: DeliveryId,
-    /// Equal for messages that are one multicast.
-    pub key: u64,
+/// Room that is kept from one tile to the next.
+#[derive(Default)]
+pub(super) struct Sender {
+    pub outbox: Vec<Message>,
+    /// The bytes of each pass over some words, and its messages.
+    bursts: Vec<(Bytes, Range<usize>)>,
 }
 
-/// Sends a tile's messages, and gives the bytes and the number of sends that this takes. Raises
-/// each delivery's entry in `sent_by` to the bytes that have gone once its messages have.
-pub(super) fn send_all(outbox: &mut [Message], sent_by: &mut [Bytes]) -> (Bytes, u64) {
-    outbox.sort_unstable_by_key(|message| (message.buffer, message.span.start, message.key));
-    // Receivers that want overlapping words, such as halos, can all listen to one pass over them.
-    let (mut bursts, mut sends) = (Vec::new(), 0);
-    let mut start = 0;
-    while let Some(first) = outbox.get(start) {
-        let (mut end, mut span_end, mut apart) = (start, first.span.end, Bytes::ZERO);
-        while let Some(next) =
-            outbox.get(end).filter(|next| next.buffer == first.buffer && next.span.start < span_end)
-        {
-            if end == start || next.key != outbox[end - 1].key {
-                (apart, sends) = (apart + next.bytes, sends + 1);
+impl Sender {
+    /// Sends the outbox, and gives the bytes and the number of sends that this takes. `sent` is
+    /// given the messages of each key, in the order that they had, with the bytes that have gone
+    /// once they have.
+    pub fn send_all(&mut self, mut sent: impl FnMut(&mut [Message], Bytes)) -> (Bytes, u64) {
+        let Self { outbox, bursts } = self;
+        outbox.sort_by_key(|message| (message.form.buffer, message.start, message.key));
+        // Receivers that want overlapping words, such as halos, can all listen to one pass over them.
+        bursts.clear();
+        let (mut start, mut sends) = (0, 0);
+        while let Some(first) = outbox.get(start) {
+            let (mut end, mut span_end, mut apart) =
+                (start, first.start + first.form.span, Bytes::ZERO);
+            while let Some(next) = outbox
+                .get(end)
+                .filter(|next| next.form.buffer == first.form.buffer && next.start < span_end)
+            {
+                if end == start || next.key != outbox[end - 1].key {
+                    (apart, sends) = (apart + next.form.bytes, sends + 1);
+                }
+                (end, span_end) = (end + 1, span_end.max(next.start + next.form.span));
             }
-            (end, span_end) = (end + 1, span_end.max(next.span.end));
+            bursts.push((apart.min(span_end - first.start), start..end));
+            start = end;
         }
-        bursts.push((apart.min(span_end - first.span.start), start..end));
-        start = end;
-    }
-    // Shortest first, which keeps the fewest receivers waiting.
-    bursts.sort_by_key(|(bytes, _)| *bytes);
-    let mut total = Bytes::ZERO;
-    for (bytes, messages) in bursts {
-        total += bytes;
-        for message in &outbox[messages] {
-            let sent = &mut sent_by[message.delivery.index()];
-            *sent = total.max(*sent);
+        // Shortest first, which keeps the fewest receivers waiting.
+        bursts.sort_by_key(|(bytes, _)| *bytes);
+        let mut total = Bytes::ZERO;
+        for (bytes, messages) in bursts.drain(..) {
+            total += bytes;
+            outbox[messages].chunk_by_mut(|a, b| a.key == b.key).for_each(|x| sent(x, total));
         }
+        (total, sends)
     }
-    (total, sends)
 }

@@ -9,6 +9,9 @@ use super::Lowering;
 use super::traffic::{SourcePiece, Traffic};
 use crate::Place;
 
+/// A copy of fewer pieces is not worth cutting up, while there are other steps to lower.
+const LEAST_PIECES_A_THREAD: usize = 1 << 16;
+
 impl Lowering<'_> {
     /// `sources` names the replica that each replica copies from, unless it is its own.
     pub(super) fn copy(&mut self, from: &Tensor, to: &Tensor, sources: Option<&[Option<u32>]>) {
@@ -18,7 +21,7 @@ impl Lowering<'_> {
         }
         // Every transfer reads memory as it was, so a copy onto its own source goes by way of scratch.
         let is_staged = from.overlaps(to);
-        let (mut first, mut second) = (Traffic::new(self, sources), Traffic::new(self, None));
+        let mut second = Traffic::new(self, None);
         let map = from.view().mapper();
         let sources_of = |piece, emit: &mut dyn FnMut(SourcePiece)| {
             map(piece, &mut |tensor, piece| {
@@ -27,28 +30,41 @@ impl Lowering<'_> {
                     .locate(piece, &mut |tile, piece| emit(source_piece(tensor, tile, piece)));
             });
         };
-        let (destinations, mut source_pieces) = (graph.placement(to), Vec::new());
-        foresee(destinations.len(), |index| sources_of(destinations[index].2.swapped(), &mut drop));
-        for (tile, tensor, piece) in destinations {
-            let mut place = Place { buffer: tensor.into(), tile };
-            let mut piece = piece.swapped();
-            if is_staged {
+        let destinations = graph.placement(to).into_iter();
+        let mut destinations =
+            Vec::from_iter(destinations.map(|(tile, tensor, piece)| {
+                (Place { buffer: tensor.into(), tile }, piece.swapped())
+            }));
+        foresee(destinations.len(), |index| sources_of(destinations[index].1.clone(), &mut drop));
+        if is_staged {
+            for (place, piece) in &mut destinations {
+                let tile = place.tile;
                 let offset = self.scratch[0].take(tile, Bytes(piece.count() as u64 * size));
                 let staged = piece
                     .map(|[slot, position]| [slot, position, slot])
                     .packed_from(KEY, (offset.0 / size) as i64);
                 let scratch = Place { buffer: self.buffers.scratch(0), tile };
                 second.send(
-                    place,
+                    *place,
                     size,
                     &[SourcePiece::new(scratch, staged.map(|[at, _, slot]| [slot, at]))],
                 );
-                (place, piece) = (scratch, staged.map(|[at, position, _]| [at, position]));
+                (*place, *piece) = (scratch, staged.map(|[at, position, _]| [at, position]));
             }
-            source_pieces.clear();
-            sources_of(piece, &mut |source_piece| source_pieces.push(source_piece));
-            first.send(place, size, &source_pieces);
         }
+        let (jobs, mut typical) = (destinations.len(), 1);
+        if let Some((_, piece)) = destinations.get(jobs / 2) {
+            sources_of(piece.clone(), &mut |_| typical += 1);
+        }
+        let least = LEAST_PIECES_A_THREAD.div_ceil(typical);
+        let first = Traffic::of_jobs((self, sources), (jobs, least), |traffic, part| {
+            let mut source_pieces = Vec::new();
+            for (place, piece) in &destinations[part] {
+                source_pieces.clear();
+                sources_of(piece.clone(), &mut |source_piece| source_pieces.push(source_piece));
+                traffic.send(*place, size, &source_pieces);
+            }
+        });
         self.work.before = first.finish(self, "", "");
         self.work.after = second.finish(self, "/unstage", "/unstage");
     }

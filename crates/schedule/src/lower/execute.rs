@@ -1,10 +1,10 @@
 //! A compute set, with the moves that put its fields on the right tiles.
 
 use ipusim_graph::internal::*;
-use ipusim_graph::{ComputeSet, EdgeSource, VertexId};
+use ipusim_graph::{ComputeSet, Edge, EdgeSource, VertexId};
 use ipusim_machine::Bytes;
 use ipusim_region::{KEY, TensorId, TileId, VALUE, foresee};
-use ipusim_vertex::{Form, Role};
+use ipusim_vertex::{Extent, Form, Role};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -13,6 +13,7 @@ use super::hazards::{Alias, Interference};
 use super::traffic::{SourcePiece, Traffic};
 use super::{Lowering, placement, workers};
 use crate::access::locate_edge;
+use crate::counting_sort::sort_by_number;
 use crate::work::{Load, Phase};
 use crate::{EdgePlace, Place, StepKind, TaskBuffers};
 
@@ -30,6 +31,35 @@ struct Request {
     scratch: usize,
     /// Equal for requests of the same elements.
     group: u32,
+}
+
+/// Numbers the different edges of a compute set, in order of appearance.
+struct Groups {
+    /// The first edge of each region. Nearly always the others are the same.
+    by_region: Vec<Option<(Extent, u32)>>,
+    others: FxHashMap<Edge, u32>,
+    count: u32,
+}
+
+impl Groups {
+    fn new(set: &ComputeSet) -> Self {
+        Self { by_region: vec![None; set.region_count()], others: FxHashMap::default(), count: 0 }
+    }
+
+    fn of(&mut self, edge: Edge) -> u32 {
+        let first = match edge.source() {
+            EdgeSource::Region(region) => {
+                Some(*self.by_region[region.0 as usize].get_or_insert((edge.extent(), self.count)))
+            }
+            _ => None,
+        };
+        let group = match first {
+            Some((extent, group)) if extent == edge.extent() => group,
+            _ => *self.others.entry(edge).or_insert(self.count),
+        };
+        self.count = self.count.max(group + 1);
+        group
+    }
 }
 
 impl Lowering<'_> {
@@ -79,9 +109,12 @@ impl Lowering<'_> {
     }
 
     fn note_footprints(&mut self, set: &ComputeSet) {
-        let mut is_read = vec![false; set.region_count()];
+        let (mut is_read, mut last_read) = (vec![false; set.region_count()], None);
         for (field, edge) in vertices(set).flat_map(|vertex| set.connections(vertex)) {
             let mut note = |tensor, count| {
+                if !field.role.writes() && last_read.replace(tensor) == Some(tensor) {
+                    return;
+                }
                 let footprint = self.work.footprints.entry(tensor).or_default();
                 footprint.reads |= field.role.reads();
                 footprint.written =
@@ -114,7 +147,7 @@ impl Lowering<'_> {
         let nowhere =
             EdgePlace { buffer: self.buffers.scratch(0), offset: Bytes::ZERO, overwritten: false };
         let mut operands = vec![nowhere; set.edges().len()];
-        let (mut requests, mut group_of) = (Vec::new(), FxHashMap::default());
+        let (mut requests, mut groups) = (Vec::with_capacity(operands.len()), Groups::new(set));
         let mut constants = FxHashMap::default();
         let scratch = Vec::from_iter(set.codelets().iter().map(placement::scratch_of_fields));
         for vertex in vertices(set) {
@@ -156,17 +189,11 @@ impl Lowering<'_> {
                 };
                 match in_place(home, request, interference) {
                     Some(operand) => operands[index] = operand,
-                    None => {
-                        let fresh = group_of.len() as u32;
-                        requests.push(Request {
-                            group: *group_of.entry(edge).or_insert(fresh),
-                            ..request
-                        });
-                    }
+                    None => requests.push(Request { group: groups.of(edge), ..request }),
                 }
             }
         }
-        requests.sort_by_key(|request| request.group);
+        sort_by_number(&mut requests, |request| request.group);
         (operands, requests)
     }
 
@@ -184,6 +211,7 @@ impl Lowering<'_> {
             (edge.extent().dtype.size(), Bytes(edge.extent().len * edge.extent().dtype.size()));
         let home = contiguous_home(source_pieces, size);
 
+        let are_apart = requests.is_sorted_by(|a, b| a.tile < b.tile);
         let mut readers = FxHashMap::default();
         let mut receivers = SmallVec::<[_; 16]>::new();
         for &request in requests {
@@ -195,7 +223,7 @@ impl Lowering<'_> {
             };
             operands[request.edge] = match in_place(home, request, interference) {
                 Some(operand) => operand,
-                None if request.role == Role::Input && requests.len() == 1 => stage(),
+                None if request.role == Role::Input && are_apart => stage(),
                 None if request.role == Role::Input => *readers.entry(place).or_insert_with(stage),
                 None => {
                     let operand = stage();
@@ -218,7 +246,7 @@ impl Lowering<'_> {
     ) {
         let row = |vertex: &VertexId| &set.vertices()[vertex.0 as usize];
         let mut order: Vec<VertexId> = vertices(set).collect();
-        order.sort_by_key(|vertex| row(vertex).tile);
+        sort_by_number(&mut order, |vertex| row(vertex).tile.0);
         let turns = turn_takers(interference, operands, self.buffers);
 
         let (mut counts, mut code) =
@@ -238,7 +266,7 @@ impl Lowering<'_> {
                 state += state_bytes(set, *vertex);
             }
             times.push((tile, busy.take_time(self.graph.machine().workers())));
-            self.resident.entry(tile).or_default().vertex_state += state;
+            self.resident.at(tile).vertex_state += state;
             self.work.tiles.extend(
                 self.options.for_replay().then_some((tile, done..done + on_tile.len() as u32)),
             );
@@ -294,9 +322,11 @@ fn in_place(
     interference: &Interference,
 ) -> Option<EdgePlace> {
     let (place, offset) = home?;
+    if place.tile != request.tile {
+        return None;
+    }
     let alias = interference.aliases.get(&request.edge);
-    let is_usable = place.tile == request.tile
-        && offset.0.is_multiple_of(request.align)
+    let is_usable = offset.0.is_multiple_of(request.align)
         && alias != Some(&Alias::Partial)
         && !interference.crowded.contains(&request.edge);
     is_usable.then_some(EdgePlace { buffer: place.buffer, offset, overwritten: alias.is_some() })

@@ -14,12 +14,13 @@
 
 use ipusim_diagnostic::{Diagnostic, diagnostic};
 use ipusim_graph::internal::*;
-use ipusim_graph::{ComputeSet, Tensor, VertexId};
-use ipusim_region::{KEY, Pattern, first_overlap};
+use ipusim_graph::{ComputeSet, EdgeSource, RegionId, Tensor, VertexId};
+use ipusim_region::{KEY, Pattern, TensorId, TileId, first_overlap};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Lowering;
 use crate::access::{describe_element, describe_vertex, of_vertices};
+use crate::counting_sort::sort_by_number;
 use crate::{Access, EdgePlace, Use};
 
 /// How an input overlaps what its own vertex writes.
@@ -44,6 +45,17 @@ pub(super) struct Interference {
     pub shared_units: Vec<[(VertexId, usize); 2]>,
 }
 
+/// An edge that is consecutive slots.
+#[derive(Clone, Copy)]
+struct Run {
+    block: (TileId, TensorId),
+    first: u64,
+    len: u64,
+    writes: bool,
+    vertex: VertexId,
+    index: usize,
+}
+
 impl Lowering<'_> {
     pub(super) fn check_written_once(&mut self, view: &Tensor) {
         if let Some((tensor, index)) = view.repeated_element() {
@@ -56,6 +68,9 @@ impl Lowering<'_> {
 
     /// Reports conflicts and sub-word writes. The footprints must be known.
     pub(super) fn check_vertices(&mut self, set: &ComputeSet) -> Interference {
+        if let Some(aliases) = self.plain_aliases(set) {
+            return Interference { aliases, ..Interference::default() };
+        }
         let mut accesses =
             of_vertices(self.graph, set, &|tensor, _| self.work.footprints[&tensor].written > 0);
         accesses.sort_by_key(|access| (access.tensor, access.how == Use::Read));
@@ -73,6 +88,54 @@ impl Lowering<'_> {
             }
         }
         interference
+    }
+
+    /// The aliases, if there is plainly nothing else to find: whatever is written is a run of whole
+    /// store units that no other edge touches, but for an equal one of the same vertex. That is so
+    /// of nearly all that ops make, and needs no patterns.
+    fn plain_aliases(&self, set: &ComputeSet) -> Option<FxHashMap<usize, Alias>> {
+        let written = self.work.footprints.iter().filter(|(_, footprint)| footprint.written > 0);
+        let written = Vec::from_iter(written.map(|(&tensor, _)| tensor));
+        let is_written = |tensor| written.binary_search(&tensor).is_ok();
+        let mut regions = (0..set.region_count() as u32).map(|x| set.pieces_of(RegionId(x)));
+        if regions.any(|pieces| pieces.iter().any(|part| is_written(part.tensor))) {
+            return None;
+        }
+        let mut runs = Vec::with_capacity(set.vertices().len());
+        for vertex in super::execute::vertices(set) {
+            for (field, index) in set.connections(vertex) {
+                let (edge, writes) = (set.edges()[index], field.role.writes());
+                if let EdgeSource::Slots { tensor, tile, first } = edge.source()
+                    && is_written(tensor)
+                    && let len @ 1.. = edge.extent().len
+                {
+                    let unit = self.graph.machine().store_unit_len(edge.extent().dtype);
+                    if writes && !(first | len).is_multiple_of(unit) {
+                        return None;
+                    }
+                    runs.push(Run { block: (tile, tensor), first, len, writes, vertex, index });
+                }
+            }
+        }
+        sort_by_number(&mut runs, |run| run.block.0.0);
+        let mut aliases = FxHashMap::default();
+        for on_tile in runs.chunk_by_mut(|a, b| a.block.0 == b.block.0) {
+            on_tile.sort_unstable_by_key(|run| (run.block, run.first, !run.writes));
+            let mut end = None;
+            for alike in on_tile.chunk_by(|a, b| (a.block, a.first) == (b.block, b.first)) {
+                let [head, rest @ ..] = alike else { continue };
+                let is_own_read = |run: &Run| {
+                    (head.writes && !run.writes && run.vertex == head.vertex)
+                        && set.edges()[run.index] == set.edges()[head.index]
+                };
+                if end > Some((head.block, head.first)) || !rest.iter().all(is_own_read) {
+                    return None;
+                }
+                end = Some((head.block, head.first + head.len));
+                aliases.extend(rest.iter().map(|run| (run.index, Alias::Exact)));
+            }
+        }
+        Some(aliases)
     }
 
     /// Refuses a shared edge that is moved, since its copy would undo the others' writes.

@@ -53,7 +53,7 @@ impl Lowering<'_> {
     fn bytes_by_ipu(&mut self, tensor: &Tensor) -> BTreeMap<u32, Bytes> {
         let mut by_ipu = BTreeMap::<u32, Bytes>::new();
         for (tile, _, piece) in self.graph.placement(tensor) {
-            self.resident.entry(tile).or_default().needs_host_code = true;
+            self.resident.at(tile).needs_host_code = true;
             *by_ipu.entry(tile.0 / self.graph.machine().tiles_per_ipu()).or_default() +=
                 Bytes(piece.count() as u64 * tensor.dtype().size());
         }

@@ -36,10 +36,10 @@ pub(super) fn edges_by_field(
     set: &ComputeSet,
     vertex: VertexId,
 ) -> impl Iterator<Item = (usize, &Field, usize)> {
-    let fields = set.codelet_of(vertex).signature().fields.iter().enumerate();
-    fields.flat_map(move |(id, field)| {
-        set.edges_of_field(vertex, FieldId(id as u16)).map(move |edge| (id, field, edge))
-    })
+    let first = set.edges_of(vertex).start;
+    let fields = set.codelet_of(vertex).signature().fields.iter().zip(set.fields_of(vertex));
+    let connected = fields.enumerate().filter(|(_, (field, _))| field.role != Role::State);
+    connected.flat_map(move |(id, (field, own))| own.indices().map(move |x| (id, field, first + x)))
 }
 
 /// The edges that must be moved, as they lie in one block with a field that they must be apart from.
@@ -80,6 +80,9 @@ pub(super) fn crowded(graph: &Graph, set: &ComputeSet) -> FxHashSet<usize> {
 impl Lowering<'_> {
     /// Makes room for what vertices need only while they run.
     pub(super) fn take_workspaces(&mut self, set: &ComputeSet) {
+        if set.codelets().iter().all(|codelet| codelet.signature().workspace.is_none()) {
+            return;
+        }
         let mut extents = Vec::new();
         for vertex in vertices(set) {
             let (codelet, tile) = (set.codelet_of(vertex), set.vertices()[vertex.0 as usize].tile);

@@ -11,15 +11,15 @@ use std::hash::BuildHasher;
 
 use ipusim_graph::internal::*;
 use ipusim_machine::{Bytes, Cycles, Machine};
-use ipusim_region::{KEY, Piece, TileId, VALUE};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use ipusim_region::{KEY, Piece, TileId, TileMap, VALUE, in_parts};
+use rustc_hash::FxBuildHasher;
 
 use super::Lowering;
-use crate::exchange::{DeliveryId, Exchange, Price};
+use crate::exchange::{Audience, DeliveryId, Exchange, Price};
 use crate::movement::MovementBuilder;
 use crate::work::{Load, Phase};
-use crate::{CopyCodelet, Movement, Place, StepKind, by_tile};
-use route::{Copies, Inbound, Route};
+use crate::{CopyCodelet, Movement, Place, StepKind};
+use route::{Copies, Inbound, Route, Router};
 use watch::Watch;
 
 /// A strided piece of data at its source.
@@ -43,6 +43,13 @@ struct OnTile {
     landing: Bytes,
 }
 
+impl OnTile {
+    fn add(&mut self, other: Self) {
+        self.copies = self.copies + other.copies;
+        self.landing += other.landing;
+    }
+}
+
 /// Moves that happen at once.
 pub(super) struct Traffic<'a> {
     machine: &'a Machine,
@@ -50,11 +57,14 @@ pub(super) struct Traffic<'a> {
     /// Whether every piece comes from another replica.
     is_foreign: bool,
     exchange: Exchange<'a>,
-    tiles: FxHashMap<TileId, OnTile>,
+    tiles: TileMap<OnTile>,
+    router: Box<Router<'a>>,
+    /// The messages of multicasts so far, which gives each a key of its own.
+    messages: u64,
     movement: Option<MovementBuilder>,
     watch: Watch,
     /// Kept from one multicast to the next, for its room.
-    routes: Vec<(Place, Route)>,
+    routes: Vec<(TileId, Route)>,
 }
 
 impl<'a> Traffic<'a> {
@@ -66,34 +76,52 @@ impl<'a> Traffic<'a> {
             copy: lowering.options.copy,
             is_foreign: sources.is_some(),
             exchange: Exchange::new(machine, lowering.graph.ipus(), sources),
-            tiles: FxHashMap::default(),
+            tiles: TileMap::default(),
+            router: Box::new(Router::new(machine, lowering.options.copy)),
+            messages: 0,
             movement: lowering.options.for_replay().then(MovementBuilder::default),
             watch: Watch::new(lowering),
             routes: Vec::new(),
         }
     }
 
+    /// As [`Traffic::new`], once `send` has been called for each of `jobs`, which may be cut into
+    /// parts of `least` for other threads.
+    pub fn of_jobs(
+        (lowering, sources): (&Lowering<'a>, Option<&[Option<u32>]>),
+        (jobs, least): (usize, usize),
+        send: impl Fn(&mut Self, std::ops::Range<usize>) + Sync,
+    ) -> Self {
+        // Transfers and notes are lists of their own, which cannot be joined.
+        let is_plain = !lowering.options.for_replay() && Watch::new(lowering).is_idle();
+        let parts = in_parts(jobs, if is_plain { least } else { jobs }, |part| {
+            let mut traffic = Self::new(lowering, sources);
+            send(&mut traffic, part);
+            traffic
+        });
+        let joined = parts.into_iter().reduce(|mut all, later| {
+            all.exchange.append(later.exchange);
+            later.tiles.into_vec().into_iter().for_each(|(tile, x)| all.tiles.at(tile).add(x));
+            all
+        });
+        joined.expect("there is a part")
+    }
+
     /// Moves pieces of elements of `size` bytes to one block.
     pub fn send(&mut self, to: Place, size: u64, source_pieces: &[SourcePiece]) {
-        for source_piece in source_pieces {
-            let route = Route::of(source_piece, size, self.machine, self.copy);
-            if source_piece.from.tile == to.tile && !self.is_foreign {
+        let mut inbound = Inbound::default();
+        for source_piece @ SourcePiece { from, piece } in source_pieces {
+            let route = self.router.route(source_piece, size);
+            if from.tile == to.tile && !self.is_foreign {
                 self.keep_local(to.tile, &route);
             } else {
-                // Equal sources are one multicast, as when a broadcast view is copied.
-                let key = FxBuildHasher.hash_one((
-                    source_piece.from,
-                    route.wire,
-                    source_piece.piece.track(VALUE),
-                ));
-                let delivery = self.exchange.new_delivery(key);
-                self.exchange
-                    .send(source_piece.from.tile, route.message(source_piece.from, delivery, key));
-                let ends = [source_piece.from.tile, to.tile];
-                self.exchange.cross_links_once(ends, key, (route.wire, route.runs));
-                self.receive(to.tile, delivery, Inbound::of(&route));
+                // Equal sources are sent once, as when a broadcast view is copied.
+                let key = FxBuildHasher.hash_one((from, route.form.bytes, piece.track(VALUE)));
+                self.exchange.send(from.tile, route.message(Audience::Tile(to.tile), key));
+                inbound.add(Inbound::of(&route));
             }
         }
+        self.receive(to.tile, None, inbound);
         self.show(to, size, source_pieces);
         self.record(source_pieces, size, (to, Bytes::ZERO), &[]);
     }
@@ -111,33 +139,30 @@ impl<'a> Traffic<'a> {
         self.record(source_pieces, size, first, receivers);
         let mut routes = std::mem::take(&mut self.routes);
         routes.clear();
-        let route = |source_piece: &SourcePiece| {
-            (source_piece.from, Route::of(source_piece, size, self.machine, self.copy))
-        };
-        routes.extend(source_pieces.iter().map(route));
-        routes.sort_by_key(|(from, _)| from.tile);
+        routes.extend(source_pieces.iter().map(|x| (x.from.tile, self.router.route(x, size))));
+        routes.sort_by_key(|&(from, _)| from);
         let tiles = receivers.iter().map(|(place, _)| place.tile);
-        let audience = self.exchange.audience(tiles.clone());
+        let chips = self.exchange.chips_of(tiles.clone());
 
-        let key = FxBuildHasher.hash_one(first);
-        let delivery = self.exchange.new_delivery(key);
+        let delivery = self.exchange.new_multicast(FxBuildHasher.hash_one(first));
         let mut all = Inbound::default();
-        for (index, (from, route)) in routes.iter().enumerate() {
-            if tiles.clone().any(|tile| tile != from.tile) {
-                let key = FxBuildHasher.hash_one((key, index));
-                self.exchange.send(from.tile, route.message(*from, delivery, key));
-                self.exchange.cross_links(from.tile, &audience, (route.wire, route.runs));
+        for &(from, ref route) in &routes {
+            if tiles.clone().any(|tile| tile != from) {
+                self.messages += 1;
+                let message = route.message(Audience::Multicast(delivery), self.messages);
+                self.exchange.send(from, message);
+                self.exchange.cross_links(from, &chips, route.form);
             }
             all.add(Inbound::of(route));
         }
         for tile in tiles {
-            let start = routes.partition_point(|(from, _)| from.tile < tile);
+            let start = routes.partition_point(|&(from, _)| from < tile);
             let mut remote = all;
-            for (_, route) in routes[start..].iter().take_while(|(from, _)| from.tile == tile) {
+            for (_, route) in routes[start..].iter().take_while(|&&(from, _)| from == tile) {
                 remote.remove(Inbound::of(route));
                 self.keep_local(tile, route);
             }
-            self.receive(tile, delivery, remote);
+            self.receive(tile, Some(delivery), remote);
         }
         self.routes = routes;
     }
@@ -151,12 +176,12 @@ impl<'a> Traffic<'a> {
     ) -> Movement {
         let workers = self.machine.workers();
         let (mut times, mut watched, mut vertices) = (Vec::new(), Vec::new(), 0);
-        for (tile, OnTile { copies, landing }) in by_tile(self.tiles) {
+        for (tile, OnTile { copies, landing }) in self.tiles.into_vec() {
             if landing > Bytes::ZERO {
                 lowering.scratch[0].take(tile, landing);
             }
             if copies.pieces > 0 {
-                let resident = lowering.resident.entry(tile).or_default();
+                let resident = lowering.resident.at(tile);
                 resident.vertex_state += copies.state_bytes();
                 resident.needs_copy_code = true;
                 vertices += u64::from(copies.vertices(self.copy, workers));
@@ -180,24 +205,21 @@ impl<'a> Traffic<'a> {
     fn show(&mut self, to: Place, size: u64, source_pieces: &[SourcePiece]) {
         if self.watch.covers(to.tile) {
             for source_piece in source_pieces {
-                let route = Route::of(source_piece, size, self.machine, self.copy);
+                let route = self.router.route(source_piece, size);
                 self.watch.see(to, source_piece, (size, &route), self.is_foreign);
             }
         }
     }
 
     fn keep_local(&mut self, tile: TileId, route: &Route) {
-        let on_tile = self.tiles.entry(tile).or_default();
-        on_tile.copies = on_tile.copies + route.as_copy;
+        self.tiles.at(tile).add(OnTile { copies: route.as_copy, landing: Bytes::ZERO });
     }
 
-    fn receive(&mut self, tile: TileId, delivery: DeliveryId, inbound: Inbound) {
+    fn receive(&mut self, tile: TileId, multicast: Option<DeliveryId>, inbound: Inbound) {
         if inbound.landed.pieces > 0 {
-            let on_tile = self.tiles.entry(tile).or_default();
-            on_tile.copies = on_tile.copies + inbound.landed;
-            on_tile.landing += inbound.landing;
+            self.tiles.at(tile).add(OnTile { copies: inbound.landed, landing: inbound.landing });
         }
-        self.exchange.receive(tile, delivery, inbound.words);
+        self.exchange.receive(tile, multicast, inbound.words);
     }
 
     fn record(
@@ -221,7 +243,7 @@ fn push_exchange(lowering: &mut Lowering, suffix: &'static str, price: Price) {
     let machine = lowering.graph.machine();
     lowering.sync(suffix, price.sync, price.ipus);
     let times = price.tiles.into_iter().map(|(tile, (duties, code))| {
-        lowering.resident.entry(tile).or_default().exchange_code += code;
+        lowering.resident.at(tile).exchange_code += code;
         if let Some(note) = lowering.note_ahead(0, tile) {
             note.costs = duties.costs(machine);
         }

@@ -263,6 +263,8 @@ impl<'a> Lowering<'a> {
             let summer = Summer::new(partials, output, *target);
             let summed = std::mem::replace(&mut arrays, sums.clone());
             sets[stage].add(sums.iter().map(|sum| sum.0.len()).sum(), move |_, set| {
+                let shares: usize = sums.iter().map(|sum| sum.0.len()).sum();
+                set.reserve_pieces(shares * depth.div_ceil(next) as usize);
                 (0..).zip(&*sums).try_for_each(|(number, sum)| {
                     let (cell, own) = (number / next, part(depth, next, number % next));
                     let summed = own.map(|array| &summed[(cell * depth + array) as usize]);

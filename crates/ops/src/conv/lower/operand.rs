@@ -11,9 +11,8 @@ use ipusim_vertex::{DType, Elements};
 use num_integer::Integer;
 use rustc_hash::FxHashMap;
 
-use super::beside::beside;
 use super::ragged;
-use crate::conv::homes::{Cuboid, Homes, Order, id_of, settle, store};
+use crate::conv::homes::{Contents, Cuboid, Homes, Order, id_of, settle, store};
 use crate::conv::indexing::{Bound, FIELD, Indexing, Padding, RANK, confine};
 use crate::regroup::{Grouping, TileChoice, regrouped_as};
 
@@ -22,6 +21,8 @@ use crate::regroup::{Grouping, TileChoice, regrouped_as};
 const MOST_RECEIVERS_OF_A_VIEW: u64 = 7;
 /// The zeros of each sign that a tile keeps to pad with. See [`PADDING`] for why there are two.
 const ZEROS_ON_A_TILE: i64 = 32;
+/// Most windows of an operand have fewer pieces.
+const USUAL_PIECES: usize = 32;
 
 /// A few zeros on each of some tiles.
 pub(crate) struct Zeros {
@@ -221,19 +222,21 @@ impl ConvOperand {
         if self.grows {
             zeros.make(graph)?;
         }
-        let (homes, zeros, middle) = (&*homes, &*zeros, homes.cells.len() / 2);
-        let list = |cells| {
-            let mut listed = Listed::default();
-            homes.each_share(cells, &self.indexing, self.tensor.view(), |share, pieces, places| {
-                let padding = places.drain(..).map(|places| zeros.fill(share.tile, places));
-                listed.push(pieces.drain(..).chain(padding));
-                Some(())
-            });
-            listed
-        };
-        let (mut listed, rest) =
-            beside(zeros.tiles.len(), || list(0..middle), || list(middle..homes.cells.len()))?;
-        listed.append(rest);
+        let (mut listed, mut own, cells) =
+            (Listed::default(), Contents::default(), homes.cells.len());
+        homes.each_cell(0..cells, &self.indexing, self.tensor.view(), &mut |shares, cell| {
+            // The copy cuts a cell into its shares, but each share has zeros from its own tile.
+            if cell.zeros.is_empty() {
+                listed.push(cell.pieces.drain(..));
+                return Some(());
+            }
+            for share in &shares.0 {
+                own.set_to_share(cell, share);
+                let padding = own.zeros.drain(..).map(|places| zeros.fill(share.tile, places));
+                listed.push(own.pieces.drain(..).chain(padding));
+            }
+            Some(())
+        });
         Ok(Some([staged.with_view(View::listed(listed)), staged]))
     }
 
@@ -247,7 +250,7 @@ impl ConvOperand {
         if let Some(&edge) = edges.get(window) {
             return edge;
         }
-        let (mut found, mut padding) = (Vec::new(), Vec::new());
+        let (mut found, mut padding) = (Vec::with_capacity(USUAL_PIECES), Vec::new());
         confine(
             self.order.nest(&window.block),
             &window.bounds,
@@ -266,7 +269,7 @@ impl ConvOperand {
             let (tensor, piece) = zeros.fill(tile, places);
             found.push(RegionPiece { tensor, tile: None, piece });
         }
-        let edge = set.region(self.tensor.dtype(), found);
+        let edge = set.take_region(self.tensor.dtype(), &mut found);
         edges.insert(window.clone(), edge);
         edge
     }

@@ -5,8 +5,7 @@ use ipusim_codelets::reduce::ReduceAdd;
 use ipusim_codelets::reduce::add::{self, ArraySource};
 use ipusim_diagnostic::Result;
 use ipusim_graph::internal::*;
-use ipusim_graph::{CodeletRef, ComputeSet};
-use ipusim_region::Piece;
+use ipusim_graph::{CodeletRef, ComputeSet, RegionPiece};
 use ipusim_vertex::DType;
 
 use crate::conv::axis::len;
@@ -33,20 +32,23 @@ impl Summer {
 
     /// Each tile of `out` sums its own share of `arrays`.
     pub fn add(&self, set: &mut ComputeSet, arrays: &[&Shares], out: &Shares) -> Result<()> {
-        out.0.iter().try_for_each(|share| self.add_share(set, arrays, share))
+        let mut found = Vec::new();
+        out.0.iter().try_for_each(|share| self.add_share(set, arrays, share, &mut found))
     }
 
-    fn add_share(&self, set: &mut ComputeSet, arrays: &[&Shares], share: &Share) -> Result<()> {
+    fn add_share(
+        &self,
+        set: &mut ComputeSet,
+        arrays: &[&Shares],
+        share: &Share,
+        found: &mut Vec<RegionPiece>,
+    ) -> Result<()> {
         let (count, out) = (len(&share.places), share.edge(self.output));
         let mut end_to_end = |arrays: &mut dyn Iterator<Item = &&Shares>| {
-            let mut found = Vec::new();
             for (place, array) in (0..).step_by(count as usize).zip(arrays) {
-                array.locate(
-                    Piece::run([place, share.places.start as i64], count as i64),
-                    &mut found,
-                );
+                array.locate_run(place, &share.places, found);
             }
-            set.region(self.input, found)
+            set.take_region(self.input, found)
         };
         let vertex = if arrays.len() == 1 && self.input != self.output {
             let input = end_to_end(&mut arrays.iter());

@@ -80,7 +80,7 @@ impl Partials<'_> {
 
     /// Some of its block, as (place in that part, place in the block).
     fn places(&self, part: &Cuboid) -> Piece {
-        self.order.within(self.block, self.order.nest(part))
+        self.order.within(self.block, &self.order.nest(part))
     }
 }
 

@@ -1,19 +1,20 @@
 //! What one piece needs: of the exchange if it crosses tiles, and of a copy vertex.
 
-use std::ops::{Add, Range, Sub};
+use std::ops::{Add, Sub};
 
 use ipusim_machine::{Bytes, Cycles, Machine};
-use ipusim_region::{KEY, VALUE};
+use ipusim_region::{KEY, Piece, VALUE};
 
 use super::SourcePiece;
-use crate::exchange::{DeliveryId, Message, Received};
+use crate::CopyCodelet;
+use crate::exchange::{Audience, Form, Message, Received};
 use crate::lower::workers;
-use crate::{CopyCodelet, Place};
 
 /// The widest load and store.
 const VECTOR_BYTES: u64 = 8;
 /// Two pointers and a count.
 const STATE_PER_PIECE: Bytes = Bytes(12);
+const RECENT_ROUTES: usize = 32;
 
 /// Work for one tile's copy vertices.
 #[derive(Clone, Copy, Debug, Default)]
@@ -73,15 +74,11 @@ fn per_piece(codelet: CopyCodelet) -> u64 {
     (codelet.worker_cycles)(0, 0, VECTOR_BYTES)
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Route {
-    /// The bytes that the exchange would carry.
-    pub wire: Bytes,
-    /// The runs that those are in, each of which is a message over the links.
-    pub runs: u64,
-    /// The words of its source block that those come from.
-    pub span: Range<Bytes>,
-    /// Whether it is whole vectors at both ends, as the full width of a shared bus needs.
-    pub is_wide: bool,
+    /// The first word of its source block that the exchange would carry, and the rest about those.
+    start: Bytes,
+    pub form: Form,
     /// The copy after the exchange, if the exchange cannot put it in place.
     pub landed: Option<Copies>,
     /// The copy that moves it within a tile.
@@ -90,17 +87,58 @@ pub(super) struct Route {
     pub starting: u64,
 }
 
-impl Route {
-    pub fn message(&self, from: Place, delivery: DeliveryId, key: u64) -> Message {
-        Message { buffer: from.buffer, span: self.span.clone(), bytes: self.wire, delivery, key }
+/// Finds routes. Neighbouring pieces mostly differ only in where they start.
+pub(super) struct Router<'a> {
+    machine: &'a Machine,
+    codelet: CopyCodelet,
+    /// Some recent routes, each with the piece that it is for.
+    recent: [Option<(Outline, Route)>; RECENT_ROUTES],
+}
+
+/// All that a route depends on, but for its start.
+struct Outline {
+    size: u64,
+    /// Of each end, within a vector.
+    offsets: [u64; 2],
+    loops: Piece,
+}
+
+impl<'a> Router<'a> {
+    pub fn new(machine: &'a Machine, codelet: CopyCodelet) -> Self {
+        Self { machine, codelet, recent: Default::default() }
     }
 
-    pub fn of(
-        source_piece: &SourcePiece,
-        size: u64,
-        machine: &Machine,
-        codelet: CopyCodelet,
-    ) -> Self {
+    #[inline]
+    pub fn route(&mut self, source_piece: &SourcePiece, size: u64) -> Route {
+        let piece = &source_piece.piece;
+        let [to, from] = piece.base.map(|first| first as u64 * size);
+        let offsets = [to, from].map(|first| first % VECTOR_BYTES);
+        let place = (offsets[0] + 4 * offsets[1] + 5 * piece.count() as u64) / 2;
+        let (outline, route) = match &mut self.recent[place as usize % RECENT_ROUTES] {
+            Some((known, route))
+                if (known.size, known.offsets) == (size, offsets)
+                    && known.loops.dims == piece.dims =>
+            {
+                (known, route)
+            }
+            other => {
+                let route = Route::of(source_piece, size, self.machine, self.codelet);
+                let known = other.insert((Outline { size, offsets, loops: piece.clone() }, route));
+                (&mut known.0, &mut known.1)
+            }
+        };
+        // A word divides a vector, so the two pieces are whole words apart.
+        let start = route.start + Bytes(from) - Bytes(outline.loops.base[VALUE] as u64 * size);
+        Route { start, form: Form { buffer: source_piece.from.buffer, ..route.form }, ..*route }
+    }
+}
+
+impl Route {
+    pub fn message(&self, to: Audience, key: u64) -> Message {
+        Message { start: self.start, form: self.form, to, key }
+    }
+
+    fn of(source_piece: &SourcePiece, size: u64, machine: &Machine, codelet: CopyCodelet) -> Self {
         let (piece, word) = (&source_piece.piece, machine.exchange_word_bytes());
         let (count, run) = (piece.count() as u64, piece.run_len() as u64);
         let between_runs =
@@ -123,29 +161,24 @@ impl Route {
         let starting = (codelet.worker_cycles)(count / run, 0, align);
 
         let source = piece.bounds(VALUE);
-        let span = Bytes(source.start as u64 * size / word.0 * word.0)
-            ..Bytes(source.end as u64 * size).round_up(word);
+        let start = Bytes(source.start as u64 * size / word.0 * word.0);
+        let span = Bytes(source.end as u64 * size).round_up(word) - start;
+        let (buffer, bytes, runs) = (source_piece.from.buffer, Bytes(count * size), count / run);
+        let form = Form { buffer, span, bytes, runs, is_wide: align == VECTOR_BYTES };
         // A broadcast is received once, and repeated on the tile.
         if align >= word.0 && piece.dims.iter().all(|dim| dim.step[VALUE] != 0) {
-            return Self {
-                wire: Bytes(count * size),
-                runs: count / run,
-                span,
-                is_wide: align == VECTOR_BYTES,
-                landed: None,
-                as_copy,
-                starting,
-            };
+            return Self { start, form, landed: None, as_copy, starting };
         }
         let unit = word.0.max(size);
         let mut units = 0;
         piece
             .track(VALUE)
             .blocks((unit / size) as i64, &mut |touched| units += touched.count() as u64);
-        let wire = Bytes(units * unit).min(span.end - span.start);
+        let bytes = Bytes(units * unit).min(span);
         // What lands is sent as it lies.
-        let runs = if wire == span.end - span.start { 1 } else { units.min(count / run) };
-        Self { wire, runs, span, is_wide: false, landed: Some(as_copy), as_copy, starting }
+        let runs = if bytes == span { 1 } else { units.min(runs) };
+        let form = Form { bytes, runs, is_wide: false, ..form };
+        Self { start, form, landed: Some(as_copy), as_copy, starting }
     }
 }
 
@@ -160,18 +193,16 @@ pub(super) struct Inbound {
 
 impl Inbound {
     pub fn of(route: &Route) -> Self {
-        let wide = route.wire * u64::from(route.is_wide);
+        let Form { bytes, is_wide, .. } = route.form;
         Self {
-            words: Received { messages: 1, bytes: route.wire, wide },
+            words: Received { messages: 1, bytes, wide: bytes * u64::from(is_wide) },
             landed: route.landed.unwrap_or_default(),
-            landing: route.wire * u64::from(route.landed.is_some()),
+            landing: bytes * u64::from(route.landed.is_some()),
         }
     }
 
     pub fn add(&mut self, other: Self) {
-        self.words.messages += other.words.messages;
-        self.words.bytes += other.words.bytes;
-        self.words.wide += other.words.wide;
+        self.words.add(other.words);
         self.landed = self.landed + other.landed;
         self.landing += other.landing;
     }

@@ -40,6 +40,10 @@ impl Watch {
         Self { tiles, ..Self::default() }
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.tiles.is_empty()
+    }
+
     pub fn covers(&self, tile: TileId) -> bool {
         self.tiles.contains(&tile)
     }
@@ -57,7 +61,7 @@ impl Watch {
             to,
             from,
             is_remote: is_foreign || from.tile != to.tile,
-            wire: route.wire,
+            wire: route.form.bytes,
             bytes: Bytes(piece.count() as u64 * size),
             runs: (piece.count() / piece.run_len()) as u64,
             starting: route.starting,
