@@ -23,7 +23,10 @@ pub(crate) fn schedule(
     rebuild: Rebuild,
     options: Options,
 ) -> Result<Schedule, Diagnostics> {
-    let attempt = |fit: Fit| match rebuild(fit).map(|graph| Schedule::new(graph, options)) {
+    // Only a pipeline's attempt may be shown although it does not fit.
+    let is_pipeline = graph.pipeline().is_some();
+    let schedule = if is_pipeline { Schedule::new } else { Schedule::on_trial };
+    let attempt = |fit: Fit| match rebuild(fit).map(|graph| schedule(graph, options)) {
         Some(Err(errors)) if errors.iter().any(|x| x.code == Code::Cancelled) => Err(errors),
         scheduled => Ok(scheduled.and_then(Result::ok)),
     };
@@ -46,6 +49,7 @@ pub(crate) fn schedule(
     let mut last = None;
     for _ in 0..MOST_RETRIES {
         let Some(fit) = next_choices(last.as_ref().unwrap_or(&asked)) else { break };
+        last = last.filter(|_| is_pipeline);
         match attempt(fit)? {
             Some(schedule) if fits(&schedule) => return Ok(schedule),
             Some(schedule) => last = Some(schedule),
@@ -54,7 +58,7 @@ pub(crate) fn schedule(
     }
     // Where the state or the cut has moved, the last attempt shows better what is still too large.
     let has_moved = |last: &Schedule| last.memory().max_tile_bytes < asked.memory().max_tile_bytes;
-    Ok(last.filter(|last| last.graph().pipeline().is_some() && has_moved(last)).unwrap_or(asked))
+    Ok(last.filter(|last| is_pipeline && has_moved(last)).unwrap_or(asked))
 }
 
 /// What to try after a schedule that does not fit: what costs the fewest cycles and may be enough.

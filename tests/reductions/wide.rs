@@ -24,7 +24,7 @@ fn their_values_are_right_and_their_pieces_few() {
         (DType::F32, Operation::SquareAdd, &[[1999, 2311]]),
         (DType::I32, Operation::Max, &[[2003, 1801]]),
         // Two layouts, whose rows end in different places.
-        (DType::F32, Operation::Add, &[[1500, 2047], [701, 2047]]),
+        (DType::F32, Operation::Add, &[[2300, 2047], [1701, 2047]]),
     ] {
         let mut graph = Graph::new(Machine::named("pod4").unwrap());
         let (tensors, values): (Vec<_>, Vec<_>) =

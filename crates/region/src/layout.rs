@@ -19,6 +19,8 @@ pub use paint::LayoutError;
 const PIECES_PER_RUN: u64 = 8;
 /// A search of more runs than this takes longer than a look at a directory of them.
 const MOST_RUNS_SEARCHED: usize = 64;
+/// The rounds of a loop are searched for one by one if so many fit in each step.
+const BOXES_APART: i64 = 4;
 
 /// A map from each row-major index of a tensor to a tile and a *slot*: its offset, in elements,
 /// in the tensor's block of memory on that tile. It is a set of boxes, each affine.
@@ -203,10 +205,44 @@ impl Layout {
             }
             let bounds = self.digits.bounds(&part, 1);
             let tree = self.tree.get_or_init(|| Tree::new(&self.boxes));
-            tree.search(&self.boxes, &bounds, &mut |index| {
-                self.clip_to_box(part.clone(), index, &bounds, 0, emit);
-            });
+            let mut clip = |index| self.clip_to_box(part.clone(), index, &bounds, 0, emit);
+            if self.sparse_loop(tree, &part).is_none() {
+                return tree.search(&self.boxes, &bounds, &mut clip);
+            }
+            let mut places = Vec::new();
+            self.search_rounds(tree, &part, &mut places);
+            places.sort_unstable();
+            places.dedup();
+            places.into_iter().for_each(|place| clip(tree.box_at(place)));
         });
+    }
+
+    /// A loop of an aligned piece whose rounds lie several boxes apart, if it has one. The piece's
+    /// bounds then hold many boxes that it does not touch.
+    fn sparse_loop(&self, tree: &Tree, piece: &Piece) -> Option<usize> {
+        piece.dims.iter().position(|dim| {
+            let stride = dim.step[VALUE];
+            if stride < BOXES_APART {
+                return false;
+            }
+            let (axis, step) = self.digits.axis_of(stride);
+            let (place, modulus) = (self.digits.place(axis), self.digits.modulus(axis));
+            let others = piece.dims.iter().filter(|other| !std::ptr::eq(*other, dim));
+            let along = others.filter(|other| (place..modulus).contains(&other.step[VALUE]));
+            let reach = || along.map(|x| (x.len - 1) * x.step[VALUE]).sum::<i64>() / place;
+            step >= BOXES_APART && step / BOXES_APART >= tree.mean_width(axis) + reach()
+        })
+    }
+
+    /// Adds the places in `tree` of boxes near each round of the sparse loops.
+    fn search_rounds(&self, tree: &Tree, piece: &Piece, places: &mut Vec<usize>) {
+        let Some(dim) = self.sparse_loop(tree, piece) else {
+            let bounds = self.digits.bounds(piece, VALUE);
+            return tree.search_places(&self.boxes, &bounds, &mut |place| places.push(place));
+        };
+        for round in 0..piece.dims[dim].len {
+            self.search_rounds(tree, &piece.slice(dim, round..round + 1), places);
+        }
     }
 
     /// The tile of a serial, and the index of its element if it is no gap. Slow: it is for messages.

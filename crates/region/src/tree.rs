@@ -13,6 +13,8 @@ const LEAF_BOXES: usize = 4;
 pub(crate) struct Tree {
     order: Vec<u32>,
     nodes: Boxes,
+    /// Of the boxes, along each axis.
+    mean_widths: PerAxis<i64>,
 }
 
 impl Tree {
@@ -23,17 +25,39 @@ impl Tree {
         if !order.is_empty() {
             build(boxes, &mut order, 0, &mut nodes);
         }
-        Self { order, nodes }
+        let width = |axis: usize| {
+            let sides = (0..boxes.len()).map(|index| &boxes.get(index)[axis]);
+            sides.map(|side| (side.end - side.start) as f64).sum::<f64>() / boxes.len() as f64
+        };
+        Self {
+            order,
+            nodes,
+            mean_widths: (0..boxes.rank()).map(|axis| width(axis) as i64).collect(),
+        }
+    }
+
+    pub fn mean_width(&self, axis: usize) -> i64 {
+        self.mean_widths[axis]
+    }
+
+    /// The index of the box at a place in the tree's own order.
+    pub fn box_at(&self, place: usize) -> usize {
+        self.order[place] as usize
     }
 
     /// Visits the index of each of `boxes`, from which the tree was made, that touches `query`.
     pub fn search(&self, boxes: &Boxes, query: &[Range<i64>], visit: &mut dyn FnMut(usize)) {
+        self.search_places(boxes, query, &mut |place| visit(self.box_at(place)));
+    }
+
+    /// The same, by their places in the tree's own order.
+    pub fn search_places(&self, boxes: &Boxes, query: &[Range<i64>], visit: &mut dyn FnMut(usize)) {
         // With the rank known when compiling, a comparison of boxes is a few instructions.
         match query.len() {
-            2 => self.descend::<2>(boxes, &self.order, 0, query, visit),
-            3 => self.descend::<3>(boxes, &self.order, 0, query, visit),
-            4 => self.descend::<4>(boxes, &self.order, 0, query, visit),
-            _ => self.descend::<0>(boxes, &self.order, 0, query, visit),
+            2 => self.descend::<2>(boxes, 0..self.order.len(), 0, query, visit),
+            3 => self.descend::<3>(boxes, 0..self.order.len(), 0, query, visit),
+            4 => self.descend::<4>(boxes, 0..self.order.len(), 0, query, visit),
+            _ => self.descend::<0>(boxes, 0..self.order.len(), 0, query, visit),
         }
     }
 
@@ -41,7 +65,7 @@ impl Tree {
     fn descend<const RANK: usize>(
         &self,
         boxes: &Boxes,
-        mut order: &[u32],
+        mut order: Range<usize>,
         mut node: usize,
         query: &[Range<i64>],
         visit: &mut dyn FnMut(usize),
@@ -52,7 +76,8 @@ impl Tree {
                 .fold(true, |all, (a, b)| all & (a.start < b.end) & (b.start < a.end)),
         };
         while order.len() > LEAF_BOXES {
-            let (low, high) = order.split_at(order.len() / 2);
+            let middle = order.start + order.len() / 2;
+            let (low, high) = (order.start..middle, middle..order.end);
             let children = [2 * node + 1, 2 * node + 2];
             (order, node) = match [
                 touches(self.nodes.get(children[0])),
@@ -69,8 +94,7 @@ impl Tree {
             };
         }
         spend(1);
-        let indices = order.iter().map(|&index| index as usize);
-        indices.filter(|&index| touches(boxes.get(index))).for_each(visit);
+        order.filter(|&place| touches(boxes.get(self.box_at(place)))).for_each(visit);
     }
 }
 

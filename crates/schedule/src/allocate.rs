@@ -87,6 +87,12 @@ impl Allocation {
     }
 }
 
+/// No addresses, and tiles that end where they would with no gaps.
+pub(crate) fn at_peaks(occupancy: &Occupancy) -> Allocation {
+    let end = |&(tile, _): &(TileId, _)| (tile, Bytes::ZERO..occupancy.peaks[tile.index()]);
+    Allocation { tiles: occupancy.resident.iter().map(end).collect(), blocks: Vec::new() }
+}
+
 pub(crate) fn allocate(occupancy: &Occupancy, align: Bytes, keep_blocks: bool) -> Allocation {
     let lives = &occupancy.lives.of;
     let order = in_order_of_birth(occupancy.buffers(), lives);

@@ -151,7 +151,21 @@ pub struct Schedule {
 impl Schedule {
     /// Schedules `graph`. A tile over its memory is no error yet: see [`Schedule::out_of_memory`].
     /// On failure the graph's warnings come with the errors.
-    pub fn new(mut graph: Graph, options: Options) -> Result<Self, Diagnostics> {
+    pub fn new(graph: Graph, options: Options) -> Result<Self, Diagnostics> {
+        Self::with_addresses_if(graph, options, false)
+    }
+
+    /// The same, for a graph that is of no use unless it fits. If it is too large even with no
+    /// gaps and all its code shared, it gets no addresses, and its figures leave the gaps out.
+    pub fn on_trial(graph: Graph, options: Options) -> Result<Self, Diagnostics> {
+        Self::with_addresses_if(graph, options, true)
+    }
+
+    fn with_addresses_if(
+        mut graph: Graph,
+        options: Options,
+        must_fit: bool,
+    ) -> Result<Self, Diagnostics> {
         let settled = graph.settle_all();
         let mut diagnostics = graph.warnings().clone();
         let Some(()) = diagnostics.keep(settled) else { return Err(diagnostics) };
@@ -169,7 +183,12 @@ impl Schedule {
         let lives = liveness::analyse(&graph, &tree, &works, &carried);
         let occupancy = memory::Occupancy::new(&graph, &tree, &works, &lives, options.copy);
         let align = lower::Context::new(&graph, &tree, options).align;
-        let allocation = allocate::allocate(&occupancy, align, options.for_replay());
+        let may_share = unshared_code * u64::from(!graph.fit().outlines_all);
+        let most = graph.machine().bytes_per_tile() + may_share;
+        let allocation = match must_fit && occupancy.peaks.iter().any(|&peak| peak > most) {
+            true => allocate::at_peaks(&occupancy),
+            false => allocate::allocate(&occupancy, align, options.for_replay()),
+        };
         let (memory, live_bytes, out_of_memory) = occupancy.figures(&allocation);
         Ok(Self {
             graph,

@@ -101,11 +101,10 @@ impl Matrix {
     }
 
     /// Puts the columns of `other`, which has as many rows, after its own.
-    pub fn append(&mut self, other: Self) {
+    pub fn append(&mut self, mut other: Self) {
         let shift = self.columns as i64;
-        self.slabs.extend(
-            other.slabs.iter().map(|slab| slab.with(slab.nest.clone().shifted(COLUMN, shift))),
-        );
+        other.slabs.iter_mut().for_each(|slab| slab.nest.base[COLUMN] += shift);
+        self.slabs.append(&mut other.slabs);
         self.columns += other.columns;
         self.is_solid = false;
     }

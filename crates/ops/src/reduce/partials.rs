@@ -161,8 +161,9 @@ impl Partials {
             let all = &self.holdings[source].slabs;
             let first = all.partition_point(|slab| slab.columns().end <= columns.start);
             for slab in all[first..].iter().take_while(|slab| slab.columns().start < columns.end) {
-                slab.clip(COLUMN, columns, &mut |slab| {
-                    slabs.push(slab.with(slab.nest.clone().shifted(ROW, row as i64)))
+                slab.clip(COLUMN, columns, &mut |mut slab| {
+                    slab.nest.base[ROW] += row as i64;
+                    slabs.push(slab);
                 });
             }
         }

@@ -160,6 +160,8 @@ impl StageBuilder<'_> {
                 slabs.extend(make_room(graph, &mut partials, &mut hands, role)?);
             }
             let set = sets.get(graph, role);
+            let matrices = hands.iter().flat_map(|hand| &hand.work).map(|(matrix, _)| matrix);
+            set.reserve_pieces(matrices.map(|matrix| matrix.slabs.len() + 1).sum());
             out.into_iter()
                 .flat_map(|out| graph.stored_under(out))
                 .for_each(|tensor| set.expect_shared_units(tensor));
@@ -212,6 +214,7 @@ fn joined(jobs: Vec<Job>) -> Vec<(Matrix, Target)> {
             None => kept.push(job),
         }
     }
+    kept.iter_mut().for_each(|job| job.matrix.slabs.shrink_to_fit());
     kept.into_iter().map(|job| (job.matrix, Target::Out(job.first_column))).collect()
 }
 

@@ -173,19 +173,22 @@ impl<'a> Blocks<'a> {
         let mut barred = SmallVec::<[_; 4]>::from_iter(self.barred(own));
         barred.sort_unstable_by_key(|range| Reverse(range.start));
         let (birth, death) = (first(life), last(life));
-        let meets = |(_, [start, end], other): &&Placed| {
-            *start <= death && birth <= *end && (life.len() + other.len() == 2 || meet(other, life))
-        };
-        let mut in_the_way = placed.iter().filter(meets).map(|x| x.0.clone()).peekable();
-        let taken = std::iter::from_fn(|| {
-            let next = in_the_way.peek().map_or(Bytes::MAX, |block| block.start);
-            if barred.last().is_some_and(|x| x.start <= next) {
-                barred.pop()
-            } else {
-                in_the_way.next()
+        let mut fit = BestFit { free: floor, size, best: None };
+        for (taken, [start, end], other) in placed.iter() {
+            // Most lie under others that are in the way, and then change nothing.
+            if (taken.end <= fit.free && size > Bytes::ZERO) || *start > death || birth > *end {
+                continue;
             }
-        });
-        let block = self.put(own, best_fit(taken, floor, size));
+            if life.len() + other.len() == 2 || meet(other, life) {
+                while let Some(range) = barred.last().filter(|range| range.start <= taken.start) {
+                    fit.pass(range);
+                    barred.pop();
+                }
+                fit.pass(taken);
+            }
+        }
+        barred.iter().rev().for_each(|range| fit.pass(range));
+        let block = self.put(own, fit.best.map_or(fit.free, |(_, start)| start));
         placed.insert(placed.partition_point(|other| other.0.start <= block.0.start), block);
     }
 
@@ -282,18 +285,24 @@ pub(super) fn meet(one: &Life, other: &Life) -> bool {
     })
 }
 
-/// The start of the tightest gap of `size` above `floor` among `taken`, which is in order of
-/// address; else its top.
-fn best_fit(taken: impl Iterator<Item = Range<Bytes>>, floor: Bytes, size: Bytes) -> Bytes {
-    let (mut free, mut best) = (floor, None);
-    for range in taken {
-        let gap = range.start - free;
-        if gap >= size && best.is_none_or(|(least, _)| gap < least) {
-            best = Some((gap, free));
+/// The search for the tightest gap of `size` among ranges that come in order of address.
+struct BestFit {
+    /// The top of those so far.
+    free: Bytes,
+    size: Bytes,
+    /// A gap, and its start.
+    best: Option<(Bytes, Bytes)>,
+}
+
+impl BestFit {
+    #[inline]
+    fn pass(&mut self, taken: &Range<Bytes>) {
+        let gap = taken.start - self.free;
+        if gap >= self.size && self.best.is_none_or(|(least, _)| gap < least) {
+            self.best = Some((gap, self.free));
         }
-        free = free.max(range.end);
+        self.free = self.free.max(taken.end);
     }
-    best.map_or(free, |(_, start)| start)
 }
 
 #[cfg(test)]
