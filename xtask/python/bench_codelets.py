@@ -107,7 +107,7 @@ def run_classes(folder: Path, count: int, edits: Iterator[int]) -> float:
     return run(folder)
 
 
-def codelets() -> Iterator[Row]:
+def codelets_loaded() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         graph = Path(name) / "graph.toml"
         for codelet, result, fields in KERNELS:
@@ -117,13 +117,16 @@ def codelets() -> Iterator[Row]:
             row = f"Replay of `{codelet.split('<')[0]}`: loaded / built in"
             yield Row(row, *typical(loaded, built_in), "ms", 1.2)
 
+
+def codelets_compiled() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
         for language, title in [("rust", "Rust"), ("cpp", "C++")]:
             folder = Path(name) / language
             made = ipusim("new", "codelet", "Axpy", "--dir", folder, "--lang", language).result
             run(folder)
             edited = partial(run_edited, Path(made["files"][0]), itertools.count())
             row = f"A run of a {title} codelet: unchanged / edited"
-            yield Row(row, *typical(partial(run, folder), edited), "ms", 0.1)
+            yield Row(row, *best(partial(run, folder), edited), "ms", 0.1)
             yield counting(Path(name) / f"counted_{language}", language, title)
 
         many, one = (
@@ -132,4 +135,4 @@ def codelets() -> Iterator[Row]:
         yield Row("An edited C++ file: 30 classes / one", *best(many, one), "ms", 3)
 
 
-BENCHMARKS = [codelets]
+BENCHMARKS = [codelets_loaded, codelets_compiled]

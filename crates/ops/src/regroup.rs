@@ -9,7 +9,7 @@ mod plan;
 
 use ipusim_diagnostic::{Result, diagnostic};
 use ipusim_graph::internal::*;
-use ipusim_graph::{ComputeSet, Graph, Tensor};
+use ipusim_graph::{Graph, Recipe, Tensor};
 use ipusim_machine::Bytes;
 use ipusim_region::TileId;
 
@@ -75,7 +75,7 @@ pub(crate) fn regrouped_for(graph: &mut Graph, input: &Tensor, out: &Tensor) -> 
         .zip(own)
         .try_fold(out.clone(), |view, (dim, &len)| view.slice(dim, ..len))?;
     match cheapest(graph, input, &first_copy, out)? {
-        Some(plan) => in_own_step(graph, |graph, set| transposed(graph, set, input, &plan)),
+        Some(plan) => in_own_step(graph, |graph, set| transposed(graph, set, input, plan)),
         None => Ok(input.clone()),
     }
 }
@@ -84,7 +84,7 @@ pub(crate) fn regrouped_for(graph: &mut Graph, input: &Tensor, out: &Tensor) -> 
 /// if it runs that way already, or if transposing would not pay.
 pub(crate) fn regrouped(
     graph: &mut Graph,
-    set: &mut ComputeSet,
+    set: &mut Recipe,
     tensor: &Tensor,
     (axis, len): (usize, u64),
     tile_choice: TileChoice,
@@ -97,7 +97,7 @@ pub(crate) fn regrouped(
 /// whole vectors are always transposed.
 pub(crate) fn regrouped_as(
     graph: &mut Graph,
-    set: &mut ComputeSet,
+    set: &mut Recipe,
     tensor: &Tensor,
     runs: [Grouping; 2],
     tile_choice: TileChoice,
@@ -111,18 +111,13 @@ pub(crate) fn regrouped_as(
     match Plan::new(graph, tensor, runs, tile_choice)?
         .filter(|plan| plan.is_in_vectors() || pays(plan))
     {
-        Some(plan) => transposed(graph, set, tensor, &plan),
+        Some(plan) => transposed(graph, set, tensor, plan),
         None => Ok(tensor.clone()),
     }
 }
 
 /// A new tensor that stays where `plan` makes it.
-fn transposed(
-    graph: &mut Graph,
-    set: &mut ComputeSet,
-    from: &Tensor,
-    plan: &Plan,
-) -> Result<Tensor> {
+fn transposed(graph: &mut Graph, set: &mut Recipe, from: &Tensor, plan: Plan) -> Result<Tensor> {
     let out = graph.tensor(graph.label("regrouped"), from.dtype(), from.shape())?;
     graph.offer_layout(&out, &plan.layout(&out)?);
     plan.add(graph, set, from, &out).map(|()| out)
@@ -130,11 +125,11 @@ fn transposed(
 
 fn in_own_step<T>(
     graph: &mut Graph,
-    add: impl FnOnce(&mut Graph, &mut ComputeSet) -> Result<T>,
+    add: impl FnOnce(&mut Graph, &mut Recipe) -> Result<T>,
 ) -> Result<T> {
-    let mut set = graph.new_compute_set("regroup");
+    let mut set = Recipe::new("regroup");
     let made = add(graph, &mut set)?;
-    graph.execute(set).map(|_| made)
+    graph.execute_recipe(set).map(|()| made)
 }
 
 /// The quickest way to make `from` run as `like` does, unless a plain copy is as quick. The elements

@@ -93,7 +93,13 @@ pub(crate) fn at_peaks(occupancy: &Occupancy) -> Allocation {
     Allocation { tiles: occupancy.resident.iter().map(end).collect(), blocks: Vec::new() }
 }
 
-pub(crate) fn allocate(occupancy: &Occupancy, align: Bytes, keep_blocks: bool) -> Allocation {
+/// If all that matters is `whether_it_fits`, the search ends once it is known not to.
+pub(crate) fn allocate(
+    occupancy: &Occupancy,
+    align: Bytes,
+    keep_blocks: bool,
+    whether_it_fits: bool,
+) -> Allocation {
     let lives = &occupancy.lives.of;
     let order = in_order_of_birth(occupancy.buffers(), lives);
     let machine = occupancy.graph.machine();
@@ -151,7 +157,7 @@ pub(crate) fn allocate(occupancy: &Occupancy, align: Bytes, keep_blocks: bool) -
     let (mut is_in_vain, mut pairs) = (occupancy.peaks.iter().any(|&peak| peak > capacity), 0);
     for some in over.chunks(TILES_SEARCHED_TOGETHER) {
         pairs += some.iter().filter(|_| is_in_vain).map(|x| x.1.sizes.len().pow(2)).sum::<usize>();
-        if pairs > MOST_PAIRS_IN_VAIN {
+        if pairs > MOST_PAIRS_IN_VAIN || is_in_vain && whether_it_fits {
             break;
         }
         let found = (some.par_iter())

@@ -155,8 +155,8 @@ impl Schedule {
         Self::with_addresses_if(graph, options, false)
     }
 
-    /// The same, for a graph that is of no use unless it fits. If it is too large even with no
-    /// gaps and all its code shared, it gets no addresses, and its figures leave the gaps out.
+    /// The same, for a graph that is of no use unless it fits. If it does not, and would not
+    /// with more of its code shared, it has no addresses and its figures of memory are rough.
     pub fn on_trial(graph: Graph, options: Options) -> Result<Self, Diagnostics> {
         Self::with_addresses_if(graph, options, true)
     }
@@ -187,7 +187,12 @@ impl Schedule {
         let most = graph.machine().bytes_per_tile() + may_share;
         let allocation = match must_fit && occupancy.peaks.iter().any(|&peak| peak > most) {
             true => allocate::at_peaks(&occupancy),
-            false => allocate::allocate(&occupancy, align, options.for_replay()),
+            false => allocate::allocate(
+                &occupancy,
+                align,
+                options.for_replay(),
+                must_fit && may_share == Bytes::ZERO,
+            ),
         };
         let (memory, live_bytes, out_of_memory) = occupancy.figures(&allocation);
         Ok(Self {

@@ -81,12 +81,11 @@ impl Pooling {
         let mut operands = operands.collect::<Result<Vec<_>>>()?;
 
         let is_mapped = problem.grouping.is_some();
-        let (mut transposes, bands) =
-            (graph.new_compute_set("regroup"), problem.bands(plan.width, 1));
+        let (mut transposes, bands) = (Recipe::new("regroup"), problem.bands(plan.width, 1));
         for operand in &mut operands {
             *operand = with_channels_innermost(graph, &mut transposes, operand, &bands, &tiles)?;
         }
-        graph.execute(transposes)?;
+        graph.execute_recipe(transposes)?;
         let places = if is_mapped {
             let windows = cells.iter().map(|cell| self.window(cell));
             nearest_tiles(graph, &operands[leader], windows, &tiles)
@@ -233,7 +232,7 @@ impl Pooling {
 /// `operand`, with the groups of each band transposed in `set` if their channels lie apart.
 fn with_channels_innermost(
     graph: &mut Graph,
-    set: &mut ComputeSet,
+    set: &mut Recipe,
     operand: &Tensor,
     bands: &[Band],
     tiles: &[TileId],

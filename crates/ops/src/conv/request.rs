@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ipusim_diagnostic::{Code, Diagnostic, Result, diagnostic};
 use ipusim_graph::internal::*;
-use ipusim_graph::{Graph, Tensor};
+use ipusim_graph::{Graph, Recipe, Tensor};
 use ipusim_machine::Bytes;
 use ipusim_region::checked_len;
 use ipusim_vertex::DType;
@@ -239,10 +239,10 @@ impl Request {
             external.internal(&out.reshape(&external.shape(result.shape()))?, geometry.groups)?;
         if let Some(runs) = Grouping::of(graph, &inside).zip(Grouping::of(graph, &result)) {
             let (mut set, tiles) =
-                (graph.new_compute_set("regroup_result"), tile_list(tiles_for(graph, [geometry])));
+                (Recipe::new("regroup_result"), tile_list(tiles_for(graph, [geometry])));
             result =
                 regrouped_as(graph, &mut set, &result, runs.into(), TileChoice::Spread(&tiles))?;
-            graph.execute(set)?;
+            graph.execute_recipe(set)?;
         }
         let result = outside(&result)?;
         match &self.update {

@@ -7,7 +7,7 @@ use ipusim_codelets::Variant;
 use ipusim_codelets::transpose;
 use ipusim_diagnostic::Result;
 use ipusim_graph::internal::*;
-use ipusim_graph::{CodeletRef, ComputeSet, Graph, RegionPiece, Tensor};
+use ipusim_graph::{CodeletRef, ComputeSet, Graph, Recipe, RegionPiece, Tensor};
 use ipusim_machine::{Bytes, Machine};
 use ipusim_region::{KEY, Layout, Piece, Split, TileId};
 use ipusim_vertex::DType;
@@ -149,8 +149,18 @@ impl Plan {
         Ok(Arc::new(Layout::from_pieces(placed)))
     }
 
-    /// Adds the vertices.
-    pub fn add(
+    /// Adds the vertices, between tensors that are mapped.
+    pub fn add(self, graph: &Graph, set: &mut Recipe, from: &Tensor, to: &Tensor) -> Result<()> {
+        graph.check_all_writable(to)?;
+        let (from, to) = (from.clone(), to.clone());
+        let shares = self.parts.iter().map(|part| part.shares.len()).sum();
+        if shares > 0 {
+            set.add(shares, move |graph, set| self.add_vertices(graph, set, &from, &to));
+        }
+        Ok(())
+    }
+
+    fn add_vertices(
         &self,
         graph: &Graph,
         set: &mut ComputeSet,

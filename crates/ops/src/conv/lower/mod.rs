@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use ipusim_diagnostic::Result;
 use ipusim_graph::internal::*;
-use ipusim_graph::{ComputeSet, Graph, Recipe, Tensor};
+use ipusim_graph::{Graph, Recipe, Tensor};
 use ipusim_machine::Bytes;
 use ipusim_region::TileId;
 use ipusim_vertex::DType;
@@ -70,12 +70,12 @@ pub(crate) fn lower(graph: &mut Graph, jobs: &[Planned]) -> Result<Vec<Tensor>> 
         }
         _ => {
             assert!(jobs.iter().all(|one| one.plan.serial.rounds() == 1));
-            let mut transposes = [graph.new_compute_set("regroup")];
+            let mut transposes = [Recipe::new("regroup")];
             let new =
                 |one| Lowering::new(graph, &mut transposes, one, one.job.geometry.result_type());
             let mut lowerings: Vec<_> = jobs.iter().map(new).collect::<Result<_>>()?;
             let [transposes] = transposes;
-            graph.execute(transposes)?;
+            graph.execute_recipe(transposes)?;
             stage(graph, &mut lowerings, [true; 2])?;
             convolve(graph, lowerings)?
         }
@@ -157,7 +157,7 @@ impl<'a> Lowering<'a> {
     /// The result is of `dtype`. `transposes` has one set for both operands, or one for each.
     fn new(
         graph: &mut Graph,
-        transposes: &mut [ComputeSet],
+        transposes: &mut [Recipe],
         planned: &'a Planned,
         dtype: DType,
     ) -> Result<Self> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ipusim_codelets::conv::PADDING;
 use ipusim_diagnostic::Result;
 use ipusim_graph::internal::*;
-use ipusim_graph::{Array, ComputeSet, Edge, Graph, Init, RegionPiece, Tensor};
+use ipusim_graph::{Array, ComputeSet, Edge, Graph, Init, Recipe, RegionPiece, Tensor};
 use ipusim_region::{Layout, Listed, Piece, TensorId, TileId, VALUE, View};
 use ipusim_vertex::{DType, Elements};
 use num_integer::Integer;
@@ -152,7 +152,7 @@ impl ConvOperand {
     /// Lays `tensor` out if it is unmapped, and adds to `transposes` any that it needs.
     pub(super) fn prepare(
         graph: &mut Graph,
-        transposes: &mut ComputeSet,
+        transposes: &mut Recipe,
         tensor: &Tensor,
         indexing: Indexing,
         mut requirements: Requirements,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use ipusim_diagnostic::Result;
 use ipusim_graph::internal::*;
-use ipusim_graph::{ComputeSet, Graph, Map as Mapping, Tensor};
+use ipusim_graph::{Graph, Map as Mapping, Recipe, Tensor};
 use ipusim_region::{KEY, Layout, TileId, VALUE};
 use ipusim_vertex::DType;
 
@@ -39,13 +39,13 @@ pub(super) fn lower(graph: &mut Graph, whole: &Planned) -> Result<Tensor> {
         tables[which] = Some(table);
     }
 
-    let mut transposes = ["regroup"; 2].map(|name| graph.new_compute_set(name));
+    let mut transposes = ["regroup"; 2].map(Recipe::new);
     let round_type = if result_cut.is_some() { dtype } else { plan.method.partials() };
     let mut lowering = [Lowering::new(graph, &mut transposes, &round, round_type)?];
     let (mut slices, mut in_each_round) = (Vec::new(), Vec::new());
     for ((table, slice), set) in tables.into_iter().zip(&round.job.operands).zip(transposes) {
         let Some(table) = table else {
-            graph.execute(set)?;
+            graph.execute_recipe(set)?;
             continue;
         };
         slices.push([sliceable(graph, &table, slice, whole)?, with_one_round(slice)?]);
@@ -62,7 +62,7 @@ pub(super) fn lower(graph: &mut Graph, whole: &Planned) -> Result<Tensor> {
             let op = DynamicSlice::new([table, counter.clone()], 1u64).out(slice);
             graph.without_plans(|graph| graph.named("slice", |graph| op.build(graph)))?;
         }
-        in_each_round.into_iter().try_for_each(|set: ComputeSet| graph.execute(set).map(drop))?;
+        in_each_round.into_iter().try_for_each(|set| graph.execute_recipe(set))?;
         stage(graph, &mut lowering, cuts.map(|cut| cut.is_some()))?;
         let own = convolve(graph, lowering.into())?.remove(0);
         graph.without_plans(|graph| result.take(graph, &own, &counter))?;
@@ -93,12 +93,12 @@ fn sliceable(graph: &mut Graph, table: &Tensor, slice: &Tensor, job: &Planned) -
     if lies_as(graph, table, &layout) {
         return Ok(table.clone());
     }
-    let (mut set, mut source) = (graph.new_compute_set("regroup"), table.clone());
+    let (mut set, mut source) = (Recipe::new("regroup"), table.clone());
     if let Some(runs) = Grouping::of(graph, slice).zip(Grouping::of(graph, table)) {
         let tiles = tile_list(job.tiles.clone());
         source = regrouped_as(graph, &mut set, table, runs.into(), TileChoice::Spread(&tiles))?;
     }
-    graph.execute(set)?;
+    graph.execute_recipe(set)?;
     let name = graph.label("sliceable");
     let copy = graph.tensor_with_layout(name, table.dtype(), table.shape(), layout)?;
     graph.named("rearrange", |graph| graph.copy(&source, &copy)).map(|()| copy)
