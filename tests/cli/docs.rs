@@ -59,7 +59,7 @@ fn run_page(page: &Path) -> usize {
 
 fn run_command(sandbox: &Sandbox, example: &str) {
     let mut lines = example.trim_end().lines().peekable();
-    let command = lines.next().unwrap().replace("cargo run --release --", "ipusim");
+    let command = lines.next().unwrap().replace("cargo run --", "ipusim");
     let status =
         lines.next_if(|line| line.starts_with("? ")).map_or(0, |line| line[2..].parse().unwrap());
     let expected: Vec<&str> = lines.collect();
