@@ -164,6 +164,8 @@ fn a_parameter_may_have_no_largest_value_or_another_bound() {
         ))
     };
     with("[4]", "x").fail(command, 2, "bad-value");
+    let fixed = Sandbox::with_graph("program = []").fail(command, 2, "unknown-name");
+    assert!(fixed["diagnostics"][0]["help"].as_str().unwrap().contains("sizes are fixed"));
     with("['n', 1000000]", "x").fail(command, 1, "out-of-memory");
     let sliced = with("[37]", "x[0:n]").json(command);
     assert_eq!(

@@ -18,7 +18,7 @@ from measure import MIB, Row
 
 MOST_UNITS = 100
 MOST_MIB = 2048
-# The exit status of a graph that is estimated, of one that does not fit, and of one that is refused.
+# The exit status of a graph that is estimated, that does not fit, and that is refused.
 ENDINGS = (0, 1, 2)
 
 CASES = Path("tests/cliffs/cases.txt")

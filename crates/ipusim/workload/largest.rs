@@ -34,7 +34,9 @@ impl Workload {
     pub fn largest(&self, param: &str, simulator: &Simulator) -> Result<Report, Failure> {
         let names = self.parameters();
         if !names.iter().any(|name| name == param) {
-            return Err(unknown_name("parameter", param, names.iter().map(|name| &**name)).into());
+            let error = unknown_name("parameter", param, names.iter().map(|name| &**name));
+            let advice = "all its sizes are fixed: give a graph file `params`, or export a model with a named dimension";
+            return Err(if names.is_empty() { error.with_help(advice) } else { error }.into());
         }
         let trial = |value| self.trial(param, value, simulator);
         let (mut best, mut first_refusal, mut value) = (None, None, 1);

@@ -3,6 +3,7 @@
 
 use std::cell::Cell;
 use std::hash::BuildHasher;
+use std::hint::black_box;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -24,6 +25,8 @@ use crate::checked::{Checked, Remark, States, Tiles};
 
 /// Enough that no thread waits long for another at the end of a step.
 const BATCHES_A_THREAD: usize = 64;
+/// After so many edges of a vertex, the processor fetches the others by itself.
+const EDGES_WARMED: usize = 4;
 
 /// One run of a compute set on one replica.
 pub(crate) struct Launch<'a> {
@@ -110,6 +113,7 @@ impl Launch<'_> {
             && !self.set.codelets().iter().any(|codelet| codelet.signature().is_checked);
         let run_tiles = |tiles: &[(TileId, Range<u32>)]| {
             let (mut kept, mut findings) = (KEPT.take().unwrap_or_default(), Findings::default());
+            self.warm(tiles);
             tiles
                 .iter()
                 .for_each(|tile| self.run_tile(arena, &mut kept, only_reads, tile, &mut findings));
@@ -121,6 +125,23 @@ impl Launch<'_> {
         }
         let batch = self.work.tiles.len().div_ceil(BATCHES_A_THREAD * rayon::current_num_threads());
         self.work.tiles.par_chunks(batch).map(run_tiles).reduce(Findings::default, Findings::then)
+    }
+
+    /// Brings what describes these tiles' work into the host's cache. It is scattered over several
+    /// lists, and only in so tight a loop do the misses overlap.
+    fn warm(&self, tiles: &[(TileId, Range<u32>)]) {
+        let Self { set, work, .. } = *self;
+        for (_, vertices) in tiles {
+            for &vertex in &work.vertices[vertices.start as usize..vertices.end as usize] {
+                black_box(set.fields_of(vertex).first().copied());
+                for edge in set.edges_of(vertex).take(EDGES_WARMED) {
+                    black_box((set.edges()[edge].extent().len, work.operands[edge].offset));
+                }
+            }
+        }
+        for &(tile, _) in tiles {
+            work.before.receptions(tile).for_each(|reception| _ = black_box(reception));
+        }
     }
 
     /// The words for a vertex in a message, and the text behind it.

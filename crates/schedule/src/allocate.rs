@@ -6,6 +6,7 @@ mod meetings;
 mod tile;
 
 use std::cmp::Reverse;
+use std::mem::replace;
 use std::ops::Range;
 
 use ipusim_machine::{Bytes, MemoryMap};
@@ -170,14 +171,42 @@ pub(crate) fn allocate(
         }
     }
 
-    let mut counts = vec![0; if keep_blocks { lives.len() } else { 0 }];
-    kept.iter().flatten().for_each(|(buffer, _)| counts[buffer.index()] += 1);
-    let mut blocks = Vec::from_iter(counts.into_iter().map(Vec::with_capacity));
-    for ((tile, _), on_tile) in tiles.iter().zip(kept) {
-        on_tile.into_iter().for_each(|(buffer, block)| blocks[buffer.index()].push((*tile, block)));
-    }
-    blocks.iter_mut().for_each(fill_gaps);
+    let blocks = if keep_blocks { by_buffer(occupancy, &tiles, &kept) } else { Vec::new() };
     Allocation { tiles, blocks }
+}
+
+/// Turns the blocks that each of `tiles` has into those of each buffer.
+fn by_buffer(
+    occupancy: &Occupancy,
+    tiles: &[(TileId, Range<Bytes>)],
+    on_tiles: &[Vec<(BufferId, Range<Bytes>)>],
+) -> Vec<PerTile<Range<Bytes>>> {
+    let buffers = occupancy.lives.of.len();
+    // Each part lists its blocks buffer by buffer, as places in `on_tiles`.
+    let parts = occupancy.in_parts(tiles.len(), |part| {
+        let mut ends = vec![0; buffers + 1];
+        on_tiles[part.clone()].iter().flatten().for_each(|(id, _)| ends[id.index() + 1] += 1);
+        let count = ends.iter_mut().fold(0, |before, own| before + replace(own, before));
+        let mut places = vec![[0; 2]; count];
+        for tile in part {
+            for (own, (id, _)) in (0..).zip(&on_tiles[tile]) {
+                places[ends[id.index() + 1]] = [tile as u32, own];
+                ends[id.index() + 1] += 1;
+            }
+        }
+        (ends, places)
+    });
+    let blocks_of = |buffer: usize| {
+        let lists = parts.iter().map(|(ends, places)| &places[ends[buffer]..ends[buffer + 1]]);
+        let mut blocks = Vec::with_capacity(lists.clone().map(<[_]>::len).sum());
+        blocks.extend(lists.flatten().map(|&[tile, own]| {
+            (tiles[tile as usize].0, on_tiles[tile as usize][own as usize].1.clone())
+        }));
+        fill_gaps(&mut blocks);
+        blocks
+    };
+    let lists = in_parts(buffers, BUFFERS_A_THREAD, |part| Vec::from_iter(part.map(blocks_of)));
+    lists.into_iter().flatten().collect()
 }
 
 /// Of those born together the longest-lived lie lowest, so that the others leave no gap when they go.

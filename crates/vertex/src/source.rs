@@ -10,6 +10,7 @@ macro_rules! sources {
 pub const SOURCES: &[(&str, &str)] = sources![
     "abi.rs",
     "abi/counting.rs",
+    "abi/counting/shortcut.rs",
     "abi/export.rs",
     "basis.rs",
     "codelet.rs",

@@ -340,7 +340,7 @@ impl Homes {
     }
 
     /// Shares its cells among the threads.
-    fn in_parts<T: Send>(&self, part: impl Fn(Range<usize>) -> T + Sync) -> Vec<T> {
+    pub fn in_parts<T: Send>(&self, part: impl Fn(Range<usize>) -> T + Sync) -> Vec<T> {
         let shares: usize = self.cells.iter().map(|cell| cell.0.len()).sum();
         let most_parts = (shares / LEAST_SHARES_A_THREAD).max(1);
         in_parts(self.cells.len(), self.cells.len().div_ceil(most_parts), part)

@@ -26,6 +26,21 @@ impl Listed {
         self.ends.push((end, self.pieces.len()));
     }
 
+    /// The runs of all of these, in order.
+    pub fn joined(parts: Vec<Self>) -> Self {
+        let (count, mut parts) = (parts.iter().map(|x| x.pieces.len()).sum(), parts.into_iter());
+        let mut all = parts.next().unwrap_or_default();
+        all.pieces.reserve_exact(usize::saturating_sub(count, all.pieces.len()));
+        for Self { ends, mut pieces, mut tensors } in parts {
+            let before = (all.end(), all.pieces.len());
+            all.ends.extend(ends.into_iter().map(|end| (before.0 + end.0, before.1 + end.1)));
+            all.pieces.append(&mut pieces);
+            tensors.retain(|tensor| !all.tensors.contains(tensor));
+            all.tensors.append(&mut tensors);
+        }
+        all
+    }
+
     /// The number of elements.
     pub(super) fn end(&self) -> i64 {
         self.ends.last().map_or(0, |&(end, _)| end)
@@ -68,5 +83,26 @@ impl Listed {
                 start = end;
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_that_are_joined_equal_one_list_wherever_they_are_cut() {
+        let listed = |runs: std::ops::Range<u32>| {
+            let mut listed = Listed::default();
+            for run in runs {
+                let piece = |place| (TensorId(run * 2 % 3), Piece::run([place * 5, run.into()], 5));
+                listed.push((0..i64::from(run % 4)).map(piece));
+            }
+            listed
+        };
+        for (one, other) in (0..=9).flat_map(|other| (0..=other).map(move |one| (one, other))) {
+            let parts = [0..one, one..other, other..9].map(listed);
+            assert_eq!(Listed::joined(parts.into()), listed(0..9));
+        }
     }
 }

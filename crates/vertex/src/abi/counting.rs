@@ -1,6 +1,8 @@
 //! The counters of a library that is built for counting, in which the compiler puts a call of
 //! `__sanitizer_cov_trace_pc_guard` in some blocks of the user's code. This crate gets none.
 
+mod shortcut;
+
 use std::cell::Cell;
 
 use super::Slice;
@@ -62,10 +64,17 @@ fn with<R>(
     work()
 }
 
+/// Counts what `work` runs.
+fn live<R>(counters: Counters, work: impl FnOnce() -> R) -> R {
+    let _posted = shortcut::Posted::new(counters.guards);
+    with(&LIVE, counters, work)
+}
+
 /// Counts all of `work` if it `is_whole`, and else only its call of [`compute`].
 pub(super) fn lend<R>(counters: Counters, is_whole: bool, work: impl FnOnce() -> R) -> R {
     match cfg!(ipusim_counting) {
-        true => with(if is_whole { &LIVE } else { &LENT }, counters, work),
+        true if is_whole => live(counters, work),
+        true => with(&LENT, counters, work),
         false => work(),
     }
 }
@@ -88,7 +97,7 @@ pub fn compute<F>(entry: Entry<F>, fields: &mut F, worker: &mut Worker) -> Resul
     #[inline(never)]
     unsafe fn counted(entry: Erased, fields: *mut (), worker: &mut Worker) -> Result<(), Fault> {
         // SAFETY: the fields are those that the entry takes.
-        with(&LIVE, LENT.get(), || unsafe { entry(fields, worker) })
+        live(LENT.get(), || unsafe { entry(fields, worker) })
     }
 
     if !cfg!(ipusim_counting) {
@@ -135,7 +144,20 @@ mod hooks {
 
     #[unsafe(no_mangle)]
     extern "C" fn __sanitizer_cov_trace_pc_guard(guard: *const u32) {
-        let counters = LIVE.get().guards;
+        #[cold]
+        #[inline(never)]
+        extern "C" fn the_long_way(guard: *const u32) {
+            count(LIVE.get().guards, guard);
+        }
+
+        match super::shortcut::counters() {
+            Some(counters) => count(counters, guard),
+            None => the_long_way(guard),
+        }
+    }
+
+    #[inline(always)]
+    fn count(counters: *mut u64, guard: *const u32) {
         if !counters.is_null() {
             let first = &raw const __start___sancov_guards;
             // SAFETY: the host has lent a counter for each guard.

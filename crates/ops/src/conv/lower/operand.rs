@@ -222,22 +222,25 @@ impl ConvOperand {
         if self.grows {
             zeros.make(graph)?;
         }
-        let (mut listed, mut own, cells) =
-            (Listed::default(), Contents::default(), homes.cells.len());
-        homes.each_cell(0..cells, &self.indexing, self.tensor.view(), &mut |shares, cell| {
-            // The copy cuts a cell into its shares, but each share has zeros from its own tile.
-            if cell.zeros.is_empty() {
-                listed.push(cell.pieces.drain(..));
-                return Some(());
-            }
-            for share in &shares.0 {
-                own.set_to_share(cell, share);
-                let padding = own.zeros.drain(..).map(|places| zeros.fill(share.tile, places));
-                listed.push(own.pieces.drain(..).chain(padding));
-            }
-            Some(())
+        let (homes, zeros, view) = (&*homes, &*zeros, self.tensor.view());
+        let parts = homes.in_parts(|cells| {
+            let (mut listed, mut own) = (Listed::default(), Contents::default());
+            homes.each_cell(cells, &self.indexing, view, &mut |shares, cell| {
+                // The copy cuts a cell into its shares, but each share has zeros from its own tile.
+                if cell.zeros.is_empty() {
+                    listed.push(cell.pieces.drain(..));
+                    return Some(());
+                }
+                for share in &shares.0 {
+                    own.set_to_share(cell, share);
+                    let padding = own.zeros.drain(..).map(|places| zeros.fill(share.tile, places));
+                    listed.push(own.pieces.drain(..).chain(padding));
+                }
+                Some(())
+            });
+            listed
         });
-        Ok(Some([staged.with_view(View::listed(listed)), staged]))
+        Ok(Some([staged.with_view(View::listed(Listed::joined(parts))), staged]))
     }
 
     /// An edge for `window`, in the operand's order. Its zeros are those of the first tile to ask.

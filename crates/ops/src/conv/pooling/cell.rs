@@ -7,11 +7,14 @@ use std::sync::Arc;
 use ipusim_codelets::conv::pool::AXES;
 use ipusim_graph::internal::*;
 use ipusim_graph::{ComputeSet, Edge, Graph, RegionPiece, Tensor};
-use ipusim_region::{Layout, Piece, Split, TileId};
+use ipusim_region::{Layout, Piece, Split, TileId, in_parts};
 use rustc_hash::FxHashMap;
 
 use super::plan::Band;
 use crate::conv::axis::len;
+
+/// Fewer cells are located before another thread could wake.
+const CELLS_A_THREAD: usize = 64;
 
 /// A box of a tensor of `[batch, channels, x, y, z]`.
 #[derive(Clone, Debug)]
@@ -83,19 +86,16 @@ pub(super) fn nearest_tiles(
     cells: impl Iterator<Item = Cell>,
     tiles: &[TileId],
 ) -> Vec<TileId> {
-    let (whole, map) = (graph.layout_of(tensor), tensor.view().mapper());
+    let (whole, cells) = (graph.layout_of(tensor), Vec::from_iter(cells));
+    let holders =
+        in_parts(cells.len(), CELLS_A_THREAD, |part| holders(graph, tensor, &cells[part]));
     let mut emptiest = tiles.to_vec();
     emptiest.sort_by_key(|&tile| whole.slots_on(tile));
     let mut spare = emptiest.iter().copied();
     let mut is_free = vec![false; tiles.last().map_or(0, |last| last.index() + 1)];
     tiles.iter().for_each(|tile| is_free[tile.index()] = true);
-    let mut held = FxHashMap::<TileId, i64>::default();
-    let mut nearest = |cell: Cell| {
-        map(cell.piece(tensor.shape()), &mut |id, piece| {
-            let mut count = |tile, piece: Piece| *held.entry(tile).or_default() += piece.count();
-            graph.layout(id).locate(piece, &mut count);
-        });
-        let free = held.drain().filter(|(tile, _)| is_free.get(tile.index()) == Some(&true));
+    let nearest = |held: Vec<(TileId, i64)>| {
+        let free = held.into_iter().filter(|(tile, _)| is_free.get(tile.index()) == Some(&true));
         let fullest = free.max_by_key(|&(tile, count)| (count, Reverse(tile))).map(|most| most.0);
         // Only the bands of a plan that cuts nothing can outnumber the tiles.
         let tile = fullest.or_else(|| spare.find(|tile| is_free[tile.index()]));
@@ -103,5 +103,18 @@ pub(super) fn nearest_tiles(
         is_free[tile.index()] = false;
         tile
     };
-    cells.map(&mut nearest).collect()
+    holders.into_iter().flatten().map(nearest).collect()
+}
+
+/// For each of `cells`, the tiles that hold some of it in `tensor`, and how many elements.
+fn holders(graph: &Graph, tensor: &Tensor, cells: &[Cell]) -> Vec<Vec<(TileId, i64)>> {
+    let (map, mut held) = (tensor.view().mapper(), FxHashMap::<TileId, i64>::default());
+    let of_cell = |cell: &Cell| {
+        map(cell.piece(tensor.shape()), &mut |id, piece| {
+            let mut count = |tile, piece: Piece| *held.entry(tile).or_default() += piece.count();
+            graph.layout(id).locate(piece, &mut count);
+        });
+        held.drain().collect()
+    };
+    cells.iter().map(of_cell).collect()
 }
