@@ -86,6 +86,10 @@ def corners() -> Iterator[Row]:
     flags = ["--grad", "--param=batch=1", "--param=tokens=128", "--allow-oom"]
     bert = [usage("estimate", NETWORKS / "bert_base.onnx", *flags) for _ in range(2)]
     yield from rows("`estimate --grad` of BERT-base", min(bert, key=lambda x: x.seconds), peer())
+    # It is built several times over before it fits, and each of those takes most of the budget.
+    rebuilt = usage("estimate", NETWORKS / "resnet50.onnx", "--grad", "--param=batch=8")
+    name = "`estimate --grad` of ResNet-50 at batch 8 / a ResNet-50 inference"
+    yield Row(name, 1e3 * rebuilt.seconds, peer(), "ms", None)
 
 
 def drawn(dice: random.Random) -> tuple[str, str, str]:

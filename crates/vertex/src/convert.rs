@@ -41,7 +41,8 @@ fn any_infinite(values: &[f16]) -> bool {
 #[cfg(target_arch = "x86_64")]
 mod f16c {
     use std::arch::x86_64::{
-        __m128i, __m256, _MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph,
+        __m128i, __m256, _MM_FROUND_TO_NEAREST_INT, _mm_and_si128, _mm_cmpgt_epi16, _mm_max_epi16,
+        _mm_movemask_epi8, _mm_set1_epi16, _mm_setzero_si128, _mm256_cvtph_ps, _mm256_cvtps_ph,
     };
     use std::mem::transmute;
 
@@ -65,21 +66,26 @@ mod f16c {
 
     #[target_feature(enable = "avx2,f16c")]
     pub fn narrow(from: &[f32], to: &mut [f16]) -> bool {
+        // The greatest magnitude in each lane, as bits, saves a second pass over finite results.
+        let (mut greatest, magnitude) = (_mm_setzero_si128(), _mm_set1_epi16(i16::MAX));
         in_eights(from, to, |floats| {
             // SAFETY: each pair of types has one size, and any bits are a value of both.
             unsafe {
                 let floats = transmute::<[f32; 8], __m256>(floats);
-                transmute::<__m128i, [f16; 8]>(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats))
+                let halves = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats);
+                greatest = _mm_max_epi16(greatest, _mm_and_si128(halves, magnitude));
+                transmute::<__m128i, [f16; 8]>(halves)
             }
         });
-        super::any_infinite(to)
+        let is_over = _mm_cmpgt_epi16(greatest, _mm_set1_epi16(f16::MAX.to_bits() as i16));
+        _mm_movemask_epi8(is_over) != 0 && super::any_infinite(to)
     }
 
     #[inline(always)]
     fn in_eights<A: Copy + Default, B: Copy>(
         from: &[A],
         to: &mut [B],
-        convert: impl Fn([A; 8]) -> [B; 8],
+        mut convert: impl FnMut([A; 8]) -> [B; 8],
     ) {
         let (from, from_tail) = from.as_chunks::<8>();
         let (to, to_tail) = to.as_chunks_mut::<8>();
@@ -113,6 +119,17 @@ mod tests {
         for (float, half) in floats.iter().zip(halves) {
             assert_eq!(f16::from_f32_const(*float).to_bits(), half.to_bits());
         }
-        assert!(!narrow(&[65519.0], &mut [f16::ZERO]));
+    }
+
+    #[test]
+    fn a_lone_infinite_result_is_found_wherever_it_lies() {
+        let cases = [(65519.0, false), (65520.0, true), (-65520.0, true), (f32::NAN, false)];
+        for (len, place) in (1..20).flat_map(|len| (0..len).map(move |place| (len, place))) {
+            for (value, is_infinite) in cases {
+                let mut floats = vec![-65504.0; len];
+                floats[place] = value;
+                assert_eq!(narrow(&floats, &mut vec![f16::ZERO; len]), is_infinite, "{floats:?}");
+            }
+        }
     }
 }

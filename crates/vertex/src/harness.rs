@@ -83,9 +83,9 @@ impl<'a> Harness<'a> {
         let (fields, extents, words) = self.flattened();
         let shape = Shape::new(&fields, &extents, &words, self.workers);
         self.codelet.check(&shape).map_err(Fault::Failed)?;
+        let mut pointers = Vec::with_capacity(extents.len());
         let runs = self.runs.iter_mut().flatten();
-        let pointers: Vec<_> =
-            runs.map(|run| run.as_vector_mut().into_bytes().as_mut_ptr()).collect();
+        pointers.extend(runs.map(|run| run.as_vector_mut().into_bytes().as_mut_ptr()));
         // SAFETY: each run is an allocation of its own, of the size that `flattened` gave, and
         // `self` stays borrowed until the vertex is gone.
         let vertex =
@@ -111,7 +111,8 @@ impl<'a> Harness<'a> {
     }
 
     fn flattened(&self) -> (Vec<FieldRange>, Vec<Extent>, Vec<u32>) {
-        let (mut fields, mut extents, mut words) = (Vec::new(), Vec::new(), Vec::new());
+        let mut extents = Vec::with_capacity(self.runs.iter().map(Vec::len).sum());
+        let (mut fields, mut words) = (Vec::with_capacity(self.runs.len()), Vec::new());
         for (index, field) in self.signature.fields.iter().enumerate() {
             let (start, count) = match field.role {
                 Role::State => (words.len(), self.words[index].len()),
