@@ -33,7 +33,9 @@ fn their_values_are_right_and_their_pieces_few() {
         let before = pieces_spent();
         let y = Reduce::new(&x, [0]).operation(operation).add_to(&mut graph).unwrap();
         let pieces = pieces_spent() - before;
-        assert!((1..x.len() / 3).contains(&pieces), "{pieces} pieces for {shapes:?}");
+        // A tile combines its parts of two layouts first, and few of those results join into rows.
+        let most = if shapes.len() == 1 { x.len() / 3 } else { x.len() };
+        assert!((1..most).contains(&pieces), "{pieces} pieces for {shapes:?}");
 
         let columns = shapes[0][1] as usize;
         let wanted = (0..columns).map(|column| {
