@@ -191,8 +191,9 @@ impl Engine {
             print: &|label, replica, values| {
                 simulator.send(Event::Print { label: label.to_owned(), replica, values })
             },
-            stamp: &|label, replica, cycles| {
-                simulator.send(Event::Stamp { label: label.to_owned(), replica, cycles })
+            stamp: &|label, replica, clocks| {
+                let (cycles, by_ipu) = (clocks.elapsed(), clocks.chips());
+                simulator.send(Event::Stamp { label: label.to_owned(), replica, cycles, by_ipu })
             },
         };
         let ran = self.replay.run(program, observer);

@@ -191,5 +191,7 @@ pub enum Event {
         replica: Option<u32>,
         /// The cycles since the graph was loaded.
         cycles: crate::Cycles,
+        /// The same by the clock of each of the replica's chips. `cycles` is the latest.
+        by_ipu: Vec<crate::Cycles>,
     },
 }

@@ -227,7 +227,9 @@ impl<'a> Runner<'a> {
             }
             Directive::Stamp(None) => {
                 let replica = self.schedule.graph().replica_dim().map(|_| replica);
-                (self.observer.stamp)(label, replica, now)
+                own.stopwatch
+                    .iter()
+                    .for_each(|clocks| (self.observer.stamp)(label, replica, clocks))
             }
             Directive::Round { stochastic, overflow } => {
                 own.rounds_stochastically = stochastic.unwrap_or(own.rounds_stochastically);

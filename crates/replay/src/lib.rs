@@ -26,7 +26,7 @@ use std::sync::{Arc, OnceLock};
 use ipusim_diagnostic::{Diagnostic, Result};
 use ipusim_graph::Array;
 use ipusim_graph::internal::*;
-use ipusim_machine::{Bytes, Cycles};
+use ipusim_machine::Bytes;
 use ipusim_schedule::{History, ProgramId, Schedule, Stopwatch, forgiven};
 use ipusim_vertex::F16Overflow;
 
@@ -45,8 +45,8 @@ pub struct Observer<'a> {
     pub progress: &'a dyn Fn(u64, u64) -> Result<()>,
     /// Is given the label, the replica and the values of each `print`.
     pub print: &'a dyn Fn(&str, Option<u32>, Array),
-    /// Is given the same of each `cycle_stamp` that has no tensor to write.
-    pub stamp: &'a dyn Fn(&str, Option<u32>, Cycles),
+    /// Is given the label, the replica and the clocks of each `cycle_stamp` that has no tensor to write.
+    pub stamp: &'a dyn Fn(&str, Option<u32>, &Stopwatch),
 }
 
 /// A machine's memory, and all else that lasts from one run to the next.

@@ -4,7 +4,7 @@ use ipusim_graph::Directive;
 use ipusim_graph::internal::*;
 use ipusim_machine::Cycles;
 
-use crate::clocks::Clocks;
+use crate::clocks::{Clocks, Reading};
 use crate::counted::CountedReader;
 use crate::work::Load;
 use crate::{Schedule, SiteId, Task};
@@ -30,6 +30,11 @@ impl Stopwatch {
     /// The cycles of all the runs so far.
     pub fn elapsed(&self) -> Cycles {
         self.elapsed
+    }
+
+    /// The same by each chip's own clock, which is behind while the chip has less to do.
+    pub fn chips(&self) -> Vec<Cycles> {
+        self.clocks.chips().iter().map(Reading::now).collect()
     }
 
     /// Charges the start of a run.

@@ -517,6 +517,30 @@ CASE(cycle_counts_agree_with_the_estimates) {
   CHECK(engine.getTimeStamp().cycles > blocks[0].cyclesTo());
 }
 
+CASE(a_block_is_timed_by_the_chip_that_runs_it) {
+  const Device device = model(4, 2);
+  Graph graph(device);
+  graph.addCodelets("codelets.cpp", FLAGS);
+  const std::uint64_t estimates[] = {5000, 300};
+  Sequence program;
+  for (unsigned ipu : {0, 1}) {
+    const Tensor total = graph.addVariable(INT, {}, "total");
+    const ComputeSet set = graph.addComputeSet("work");
+    const VertexRef vertex = graph.addVertex(set, "WeightedRows", {{"total", total}});
+    graph.setTileMapping(total, 4 * ipu);
+    graph.setTileMapping(vertex, 4 * ipu);
+    graph.setPerfEstimate(vertex, estimates[ipu]);
+    program.add(Block(Execute(set), "stage" + std::to_string(ipu)));
+  }
+  Engine engine(graph, program);
+  engine.loadAndRun(device);
+  for (unsigned ipu : {0, 1}) {
+    const auto blocks = engine.getReport().execution().blocks(4 * ipu + 3);
+    CHECK(blocks.size() == 1 && blocks[0].program()->name() == "stage" + std::to_string(ipu));
+    CHECK(blocks[0].cyclesTo() - blocks[0].cyclesFrom() == 6 * estimates[ipu]);
+  }
+}
+
 CASE(rounding_changes_where_the_program_says) {
   Bench bench;
   Graph &graph = bench.graph;

@@ -137,8 +137,9 @@ fn tell(event: Event) {
             let event = json!({"event": "print", "label": label, "replica": replica, "text": text});
             return Reply::of(event).with_array(label, values, false).send();
         }
-        Event::Stamp { label, replica, cycles, .. } => {
-            json!({"event": "stamp", "label": label, "replica": replica, "cycles": cycles.0})
+        Event::Stamp { label, replica, cycles, by_ipu, .. } => {
+            let by_ipu = Vec::from_iter(by_ipu.iter().map(|cycles| cycles.0));
+            json!({"event": "stamp", "label": label, "replica": replica, "cycles": cycles.0, "by_ipu": by_ipu})
         }
         _ => return,
     };

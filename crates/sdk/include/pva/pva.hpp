@@ -12,7 +12,7 @@ struct Program {
   std::string label;
 };
 
-// One run of a `Block`, by the latest tile's clock.
+// One run of a `Block`, by the latest clock of one chip.
 struct Block {
   std::shared_ptr<Program> program() const { return source; }
   std::uint64_t cyclesFrom() const { return from; }
@@ -23,14 +23,19 @@ struct Block {
 };
 
 struct ExecutionReport {
-  // They are the same for every tile.
-  std::vector<Block> blocks(unsigned /*tile*/) const { return all; }
-  std::vector<Block> all;
+  // They are the same for every tile of a chip.
+  std::vector<Block> blocks(unsigned tile) const {
+    const std::size_t ipu = tile / tilesPerIpu;
+    return ipu < byIpu.size() ? byIpu[ipu] : std::vector<Block>();
+  }
+
+  std::uint64_t tilesPerIpu;
+  std::vector<std::vector<Block>> byIpu;
 };
 
 class Report {
 public:
-  explicit Report(const std::vector<Block> &blocks) : runs{blocks} {}
+  explicit Report(const ExecutionReport &execution) : runs(execution) {}
   ExecutionReport execution() const { return runs; }
 
 private:

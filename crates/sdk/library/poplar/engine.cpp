@@ -74,7 +74,7 @@ struct EngineState {
   void leaveReports() noexcept;
   void hear(const Reply &event);
   void serve(const string &handle, bool isIncoming, unsigned replica, const string &bytes);
-  void stamp(string label, unsigned replica, std::uint64_t cycles);
+  void stamp(string label, unsigned replica, const Json &clocks);
   vector<Stream *> streamsCalled(const string &handle);
 
   std::shared_ptr<Compiled> compiled;
@@ -85,7 +85,8 @@ struct EngineState {
   std::map<std::pair<string, unsigned>, HostCallbackHandle> hostCallbacks;
   std::ostream *tensorStream = &std::cerr;
   string reportFolder, lastReport;
-  vector<pva::Block> blocks;
+  // Each run of a block, as each chip saw it.
+  vector<vector<pva::Block>> blocks;
   vector<size_t> openBlocks;
   // What a callback threw, which ends the run.
   std::exception_ptr thrown;
@@ -209,7 +210,7 @@ void EngineState::hear(const Reply &event) {
     } else if (waits) {
       return serve(event.json["stream"].text(), kind == "stream_in", replica, event.bytes);
     } else if (kind == "stamp") {
-      stamp(event.json["label"].text(), replica, event.json["cycles"].count());
+      stamp(event.json["label"].text(), replica, event.json["by_ipu"]);
     } else if (kind == "print") {
       const Json &print = prints[event.json["label"].text()];
       const Shape own = print["format"].counts();
@@ -273,7 +274,7 @@ void EngineState::serve(const string &handle, bool isIncoming, unsigned replica,
   server().reply("{}");
 }
 
-void EngineState::stamp(string label, unsigned replica, std::uint64_t cycles) {
+void EngineState::stamp(string label, unsigned replica, const Json &clocks) {
   if (takePrefix(label, HOST_CALL)) {
     const auto callback = hostCallbacks.find({label, replica});
     if (callback == hostCallbacks.end())
@@ -293,9 +294,14 @@ void EngineState::stamp(string label, unsigned replica, std::uint64_t cycles) {
     callback->second.function(inputs, outputs);
   } else if (replica == 0 && takePrefix(label, BLOCK_BEGIN)) {
     openBlocks.push_back(blocks.size());
-    blocks.push_back({std::make_shared<pva::Program>(pva::Program{label}), cycles, cycles});
+    const auto program = std::make_shared<pva::Program>(pva::Program{label});
+    blocks.emplace_back();
+    for (const std::uint64_t now : clocks.counts())
+      blocks.back().push_back({program, now, now});
   } else if (replica == 0 && !openBlocks.empty()) {
-    blocks[openBlocks.back()].to = cycles;
+    auto block = blocks[openBlocks.back()].begin();
+    for (const std::uint64_t now : clocks.counts())
+      block++->to = now;
     openBlocks.pop_back();
   }
 }
@@ -566,7 +572,20 @@ void Engine::reportIntervals(std::ostream &out) {
 }
 
 ProfileValue Engine::getProfile() { return ProfileValue(own().report()["result"].raw()); }
-pva::Report Engine::getReport(bool) { return pva::Report(own().blocks); }
+pva::Report Engine::getReport(bool) {
+  const Json manifest = own().compiled->manifest;
+  pva::ExecutionReport execution{manifest["tiles_per_ipu"].count(), {}};
+  const auto isIdle = [](const pva::Block &block) { return block.from == block.to; };
+  for (const vector<pva::Block> &onChips : own().blocks) {
+    // A chip that had no part in a block does not list it, unless none had.
+    const bool isEmpty = std::all_of(onChips.begin(), onChips.end(), isIdle);
+    execution.byIpu.resize(onChips.size());
+    for (size_t ipu = 0; ipu < onChips.size(); ++ipu)
+      if (isEmpty || !isIdle(onChips[ipu]))
+        execution.byIpu[ipu].push_back(onChips[ipu]);
+  }
+  return pva::Report(execution);
+}
 
 void Engine::disableExecutionProfiling() {
   warn("ipusim ignores `disableExecutionProfiling`: its results are those of all the runs");
